@@ -1,0 +1,1 @@
+"""Scores and error analysis, on NumPy alone."""

@@ -1,0 +1,1 @@
+"""Tensor functions. None holds state or knows about a model."""

@@ -11,3 +11,11 @@ def real_data():
     if not root:
         pytest.skip("FRCNN_TEST_DATA is not set")
     return Path(root).resolve()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no GPU")

@@ -14,14 +14,14 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from rich.text import Text
 
-        from frcnn.report.terminal import console
+        from frcnn.report.terminal import console, plain
 
         line = Text()
         if record.levelno >= logging.WARNING:
             colour = "yellow" if record.levelno == logging.WARNING else "red"
             line.append(f"{record.levelname.capitalize()}: ", colour)
         try:
-            console.print(line.append(self.format(record)), soft_wrap=True)
+            console.print(line.append(plain(self.format(record))), soft_wrap=True)
         except OSError:
             self.handleError(record)  # a closed terminal must not end a run
 
@@ -39,4 +39,6 @@ def logging_to_terminal() -> Iterator[None]:
 
 
 def show_error(message: str) -> None:
-    print(f"Error: {message}", file=sys.stderr)
+    from frcnn.report.terminal import plain
+
+    print(f"Error: {plain(message)}", file=sys.stderr)

@@ -25,6 +25,7 @@ class Shape:
     path: bool = False
     many: bool = False
     null: bool = False
+    words: tuple[str, ...] = ()  # the only texts allowed, if there is such a list
 
     @classmethod
     def of(cls, annotation: Any) -> "Shape":
@@ -40,7 +41,8 @@ class Shape:
                     shape.many = True
                     pending.append(item)
                 case inspect.LiteralType(values=values):
-                    shape.text = isinstance(values[0], str)
+                    shape.words = tuple(word for word in values if isinstance(word, str))
+                    shape.text = bool(shape.words)
                 case inspect.StrType():
                     shape.text = True
                 case inspect.NoneType():
@@ -63,7 +65,10 @@ def read_values(key: str, text: str, annotation: Any) -> list[Any]:
         is_quoted = _QUOTED.fullmatch(text) and not os.path.lexists(text)
         return [os.path.expanduser(text[1:-1] if is_quoted else text)]
     choices = _split(_inside(text, "choice(", ")")) or [""]
-    return [None if shape.null and choice == "null" else choice for choice in choices]
+    values = [None if shape.null and choice == "null" else choice for choice in choices]
+    if shape.words and not {*values} <= {*shape.words, None}:
+        raise UserError(f"{key}={text} is not valid. Choose from {', '.join(shape.words)}.")
+    return values
 
 
 def read_stored(key: str, value: Any, annotation: Any) -> Any:

@@ -22,14 +22,18 @@ class GroundTruth(NamedTuple):
     boxes: Tensor  # [B, G, 4], with G at least 1
     labels: Tensor  # [B, G] class indices from 0
     valid: Tensor  # [B, G]
-    ignore: Tensor  # [B, G] crowd and difficult regions
+    ignore: Tensor | None = None  # [B, G] crowd and difficult regions; None if a split has none
+
+    @property
+    def is_object(self) -> Tensor:
+        """[B, G] the slots that hold something to find."""
+        return self.valid if self.ignore is None else self.valid & ~self.ignore
 
 
 class Match(NamedTuple):
     gt_index: Tensor  # [B, N] each candidate's object; meaningful where it is positive
     state: Tensor  # [B, N] IGNORED, NEGATIVE or POSITIVE
     iou: Tensor  # [B, N] each candidate's best IoU
-    object_iou: Tensor  # [B, G] each object's best IoU
 
 
 class Targets(NamedTuple):

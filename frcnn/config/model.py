@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from frcnn.config.section import Count, Fraction, Index, NonNegative, Positive, Section
+from frcnn.errors import UserError
 
 Norm = Literal["frozen", "live", "sync", "group"]
 HeadNorm = Literal["none", "frozen", "live", "sync", "group"]
@@ -25,12 +26,26 @@ class InputConfig(Section, frozen=True):
     mean: tuple[float, float, float] | None = None  # null: what the backbone was trained with
     std: tuple[Positive, Positive, Positive] | None = None
 
+    def scale(self, height: int, width: int, short_side: int | None = None) -> float:
+        """The factor by which a picture is resized."""
+        short_side = short_side or self.short_side
+        return min(short_side / min(height, width), self.long_side / max(height, width))
+
+    def resized(self, height: int, width: int) -> tuple[int, int]:
+        scale = self.scale(height, width)
+        return max(1, round(height * scale)), max(1, round(width * scale))
+
+    def canvas(self, height: int, width: int) -> tuple[int, int]:
+        """The padded size of a resized picture: never less than one cell of a stride-32 map."""
+        step = self.canvas_multiple
+        return -(-max(height, 32) // step) * step, -(-max(width, 32) // step) * step
+
 
 class BackboneConfig(Section, frozen=True):
     name: str = "resnet18.tv_in1k"  # any timm name
     pretrained: bool = True  # start from ImageNet weights
     norm: Norm = "frozen"  # what becomes of its batch normalisation
-    norm_eps: NonNegative = 1e-5
+    norm_eps: NonNegative | None = None  # null: the network's own
     frozen_stride: Index = 4  # stages up to this stride do not learn; 0 trains them all
     strides: Annotated[tuple[Count, ...], Meta(min_length=1)] = (4, 8, 16, 32)  # the maps used
 
@@ -123,6 +138,23 @@ class ModelConfig(Section, frozen=True):
     rpn: RpnConfig = RpnConfig()
     roi: RoiConfig = RoiConfig()
     test: InferenceConfig = InferenceConfig()
+
+    def check(self) -> None:
+        """Refuse settings that cannot go together."""
+        strides, sizes = self.backbone.strides, self.anchors.sizes
+        if list(strides) != sorted(strides):
+            raise UserError("model.backbone.strides must go from fine to coarse.")
+        if self.neck.kind == "none" and len(strides) != 1:
+            raise UserError("model.neck.kind=none takes one map: set model.backbone.strides=[16].")
+        if len(sizes) != len(self.strides) or len({len(level) for level in sizes}) != 1:
+            raise UserError(
+                f"model.anchors.sizes needs {len(self.strides)} lists of equal length, one for "
+                f"each of the strides {list(self.strides)}; it is {[list(s) for s in sizes]}."
+            )
+        if self.roi.dynamic and self.roi.cascade_ious:
+            raise UserError(
+                "model.roi.dynamic and model.roi.cascade_ious both set the IoU: use one."
+            )
 
     @property
     def strides(self) -> tuple[int, ...]:

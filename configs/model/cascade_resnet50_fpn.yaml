@@ -1,0 +1,8 @@
+backbone: {name: resnet50.tv_in1k, strides: [4, 8, 16, 32]}
+neck: {kind: fpn, channels: 256}
+roi:
+  head: mlp
+  width: 1024
+  cascade_ious: [0.6, 0.7]
+  class_specific_boxes: false
+  dynamic: false

@@ -1,0 +1,70 @@
+"""Finding the pictures of a COCO file, which does not say what folder they are in."""
+
+import os
+from collections import Counter
+
+from frcnn.data.pairing import closeness, only_best, shared_start
+from frcnn.data.split_names import folder_kind
+from frcnn.data.tree import Tree, fold
+
+_SAMPLE = 50
+
+
+def locate_pictures(names: list[str], path: str, tree: Tree, kind: str | None) -> tuple[str, ...]:
+    """The path of each `file_name`; for a missing picture, where it would be."""
+    home = os.path.dirname(path)
+    sample = names[:: max(len(names) // _SAMPLE, 1)]
+    beside = all(os.path.isfile(os.path.join(home, name)) for name in sample)
+    folder = home if beside else _picture_folder(sample, path, tree, kind)
+    if folder is None:
+        return tuple(f"{home}{os.sep}{name}" for name in names)
+    present = set(tree.pictures)
+    return tuple(
+        file
+        if (file := f"{folder}{os.sep}{name}") in present
+        else _search(name, folder, tree, kind)
+        for name in names
+    )
+
+
+def _matches(name: str, tree: Tree) -> list[tuple[str, str]]:
+    """The pictures whose paths end most like `name`, each with the folder before that ending."""
+    wanted = fold(name).split("/")[::-1]
+    lengths = {
+        file: shared_start(wanted, fold(file).split(os.sep)[::-1])
+        for file in tree.pictures_by_name.get(wanted[0], [])
+    }
+    longest = max(lengths.values(), default=0)
+    return [(file, file.rsplit(os.sep, n)[0]) for file, n in lengths.items() if n == longest]
+
+
+def _picture_folder(sample: list[str], path: str, tree: Tree, kind: str | None) -> str | None:
+    votes = Counter(folder for name in sample for _, folder in _matches(name, tree))
+    if not votes:
+        absolute = any(os.path.isabs(name) and os.path.isfile(name) for name in sample)
+        return tree.base if absolute else None
+    kinds = {folder: folder_kind(folder, tree.base) for folder in votes}
+    own = [folder for folder in votes if kind and kinds[folder] == kind]
+    likely = own or [folder for folder in votes if 2 * votes[folder] > max(votes.values())]
+    home = os.path.dirname(path)
+    ranks: dict[str, tuple[int, ...]] = {
+        folder: (kinds[folder] is None, *closeness(home, folder), votes[folder], folder == home)
+        for folder in likely
+    }
+    return only_best(ranks, path)
+
+
+def _search(name: str, folder: str, tree: Tree, kind: str | None) -> str:
+    """For a name in another letter case, from another computer, or without its sub-folder."""
+    expected = os.path.normpath(os.path.join(folder, name))
+    if os.path.isfile(expected):
+        return expected
+    matches = _matches(name, tree)
+    found = [file for file, start in matches if start == folder] or [
+        file
+        for file, start in matches
+        if "/" not in name
+        and start.startswith(os.path.dirname(folder) if folder != tree.base else folder)
+        and folder_kind(start, tree.base) in (kind, folder_kind(folder, tree.base))
+    ]
+    return found[0] if len(found) == 1 else expected

@@ -1,0 +1,39 @@
+"""The many spellings of train, val and test."""
+
+import os
+import re
+from functools import lru_cache
+
+_SPELLINGS = {
+    "trainval": r"train(?:ing)?[_+-]?val(?:id(?:ation)?)?",
+    "train": r"train(?:ing)?",
+    "val": r"val(?:id(?:ation|ate)?)?|eval(?:uation)?",
+    "test": r"test(?:ing)?(?:[_-]?dev)?",
+}
+_GROUPS = "|".join(f"(?P<{kind}>{spelling})" for kind, spelling in _SPELLINGS.items())
+_SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{_GROUPS})(?:set)?(?![a-z])|^dev$")
+_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+USUAL_ORDER = ("train", "trainval", "val", "test")
+
+
+@lru_cache(maxsize=4096)
+def split_kind(name: str) -> str | None:
+    """`valid`, `val2017` and `instances_Val` are all "val". The last such word counts."""
+    found = [match.lastgroup or "val" for match in _SPLIT_WORD.finditer(name.lower())]
+    return found[-1] if found else None
+
+
+def folder_kind(folder: str, base: str) -> str | None:
+    """The split that the folders below `base` name; the outermost counts."""
+    parts = folder.removeprefix(base).split(os.sep)
+    return next(filter(None, map(split_kind, parts)), None)
+
+
+def year_in(name: str) -> str | None:
+    match = _YEAR.search(name)
+    return match[0] if match else None
+
+
+def is_alias(name: str) -> bool:
+    """True of `valid` and `val2017`, but not of `val_night` or `2007_val`, which say more."""
+    return bool(_SPLIT_WORD.fullmatch(_YEAR.sub("", name.lower()).rstrip("_-")))

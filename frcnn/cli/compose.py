@@ -13,7 +13,8 @@ from frcnn.config.section import Tree, flatten
 from frcnn.errors import UserError
 
 GROUPS = ("data", "model", "optim", "experiment")
-MAX_FILE_BYTES = 1_000_000
+MAX_FILE_BYTES = 100_000
+MAX_ALIASES = 20
 
 
 def builtin_folder() -> Path:
@@ -79,7 +80,7 @@ class Library:
                 tree = hydra.compose(primary.name, [f"hydra.searchpath=[{search}]", *overrides])
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             reason = str(error).partition("\nConfig search path:")[0].strip()
-            raise UserError(f"Cannot compose the config. {reason}") from error
+            raise UserError(f"Cannot compose {primary.name}. {reason}") from error
         plain = OmegaConf.to_container(tree, resolve=False)
         assert isinstance(plain, dict)
         return flatten({str(key): value for key, value in plain.items()})
@@ -98,7 +99,11 @@ def _read_plain(file: Path) -> Tree:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{file} is too large for a config. Name a run's config.yaml.")
-        tree = yaml.safe_load(file.read_bytes())
+        text = file.read_bytes()
+        # A few lines of nested aliases can stand for billions of values.
+        if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)) > MAX_ALIASES:
+            raise UserError(f"{file} has over {MAX_ALIASES} YAML aliases. Write the values out.")
+        tree = yaml.safe_load(text)
         if not isinstance(tree, dict):
             raise UserError(f"{file} holds no settings. Name a run's config.yaml.")
         return flatten(tree)

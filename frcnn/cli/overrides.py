@@ -5,11 +5,10 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 
-from frcnn.cli.values import read_values
+from frcnn.cli.values import MAX_RUNS, read_values
 from frcnn.config.section import Tree
 from frcnn.errors import UserError
 
-MAX_RUNS = 10_000
 _USUAL_NAMES = {"hydra.run.dir": "output", "hydra.sweep.dir": "output"}
 
 
@@ -33,7 +32,7 @@ def read_overrides(words: Sequence[str], types: Tree, multirun: bool) -> list[Tr
             )
     count = math.prod(map(len, choices.values()))
     if not 1 <= count <= MAX_RUNS:
-        raise UserError(f"This sweep has {count} runs. It may have from 1 to {MAX_RUNS}.")
+        raise UserError(f"A sweep must have from 1 to {MAX_RUNS} runs.")
     return [dict(zip(choices, run, strict=True)) for run in itertools.product(*choices.values())]
 
 

@@ -55,13 +55,14 @@ def _settings(run: Tree, library: Library, config_name: str | None) -> tuple[Tre
     file = library.find(config_name) if config_name else None
     file = Path(run["config"]) if "config" in run else file
     recipe = library.recipe({group: run[group] for group in GROUPS if group in run}, file)
+    typed = {key: value for key, value in run.items() if key in KEYS}
     try:
         for key, value in recipe.items():
             require_known("key", key, KEYS)
             recipe[key] = read_stored(key, value, KEYS[key])
+        parse(RunConfig, recipe)
     except UserError as error:
         raise UserError(f"In {file or 'the chosen config files'}: {error}") from error
-    typed = {key: value for key, value in run.items() if key in KEYS}
     parse(RunConfig, recipe | typed)
     return recipe, typed
 

@@ -4,6 +4,7 @@ Numbers, flags and their lists follow Hydra's grammar. Text does not: that gramm
 ordinary paths, and turns names such as 2024_01 into numbers.
 """
 
+import itertools
 import os
 import re
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from msgspec import inspect
 
 from frcnn.errors import UserError
 
+MAX_RUNS = 1000
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _ITEM = re.compile(rf"\s*(?:{_QUOTED.pattern}|([^,]*?))\s*,")
 
@@ -74,7 +76,7 @@ def read_values(key: str, text: str, annotation: Any) -> list[Any]:
 def read_stored(key: str, value: Any, annotation: Any) -> Any:
     """A value from a YAML file, where 1e-4 comes as text and ~ is not expanded."""
     if isinstance(value, list):
-        return [read_stored(key, item, annotation) for item in value]
+        return [read_stored(key, v, annotation) if isinstance(v, str) else v for v in value]
     if not isinstance(value, str):
         return value
     shape = Shape.of(annotation)
@@ -114,8 +116,8 @@ def _by_grammar(key: str, text: str) -> list[Any]:
         [override] = parser.parse_overrides([f"key={text}"])
         if not override.is_sweep_override():
             return [override.value()]
-        choices = [f"key={choice}" for choice in override.sweep_string_iterator()]
-        return [choice.value() for choice in parser.parse_overrides(choices)]
+        choices = itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1)
+        return [each.value() for each in parser.parse_overrides([f"key={c}" for c in choices])]
     except HydraException as error:
         raise UserError(
             f"Cannot read {key}={text}. Write a number, true, false, a list such as [1,2], "

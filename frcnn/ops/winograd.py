@@ -6,7 +6,6 @@ gives the tile. The transforms are sparse sums of whole pixels, which `embedding
 pass over channels-last memory. Stride and padding are 1. Nothing here records gradients.
 """
 
-import functools
 import math
 from typing import NamedTuple
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from frcnn.annotations import UserId
@@ -18,6 +19,7 @@ from frcnn.files import write_atomically
 from frcnn.models.detector import Detector
 
 FORMAT_VERSION = 1
+_WEIGHT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64)
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -42,6 +44,8 @@ class ModelCard(msgspec.Struct, frozen=True):
         lengths = {len(self.classes), len(self.class_ids), len(self.thresholds or self.classes)}
         if len(lengths) != 1 or not self.classes:
             raise ValueError("classes, class_ids and thresholds must be equally long")
+        if len(set(self.classes)) != len(self.classes):
+            raise ValueError("two classes have the same name")
 
 
 @dataclass(frozen=True)
@@ -53,16 +57,33 @@ class StoredModel:
     def build(self, overrides: Mapping[str, Any] | None = None) -> Detector:
         """The detector, on the CPU and in eval mode. `overrides` are dotted keys under `model`."""
         config = updated(self.card.model, overrides or {}, "model.")
+        self.check_fit(config)
         detector = Detector(config, len(self.card.classes))
-        try:
-            detector.load_state_dict(self.weights)
-        except RuntimeError as error:
-            cause = str(error).splitlines()[1].strip()[:200]
-            what = "with these model.* overrides" if overrides else "that it describes"
-            raise UserError(
-                f"{self.source}: the weights do not fit the model {what}. {cause}"
-            ) from error
+        if any(tensor.dtype == torch.float64 for tensor in self.weights.values()):
+            detector.double()
+        detector.load_state_dict(self.weights)
         return detector.eval()
+
+    def check_fit(self, config: ModelConfig) -> None:
+        """Compare shapes before anything is allocated: a damaged card may ask for terabytes."""
+        try:
+            with torch.device("meta"):
+                needed = Detector(config, len(self.card.classes)).state_dict()
+        except UserError as error:
+            raise UserError(f"{self.source}: {error}") from error
+        for name in needed | self.weights:
+            stored, wanted = (
+                str(list(state[name].shape)) if name in state else "absent"
+                for state in (self.weights, needed)
+            )
+            if stored != wanted:
+                what = (
+                    "it describes" if config == self.card.model else "these model.* keys describe"
+                )
+                raise UserError(
+                    f"{self.source}: the weights do not fit the model that {what}. "
+                    f"{name[:200]} is {stored} in the weights and {wanted} in the model."
+                )
 
 
 def describe(detector: Detector) -> ModelConfig:
@@ -120,7 +141,14 @@ def write_model(path: Path, model: StoredModel) -> None:
 
 def read_model(path: str | Path) -> StoredModel:
     weights, card = read_tensors(Path(path), ModelCard, "model file")
-    for name, tensor in weights.items():
-        if not tensor.isfinite().all():
-            raise UserError(f"{path} is damaged: {name} holds values that are not finite.")
-    return StoredModel(card, weights, str(path))
+    model = StoredModel(card, weights, str(path))
+    check_finite(model)
+    return model
+
+
+def check_finite(model: StoredModel) -> None:
+    for name, tensor in model.weights.items():
+        if tensor.dtype not in _WEIGHT_TYPES or not tensor.isfinite().all():
+            raise UserError(
+                f"{model.source} is damaged: {name[:200]} holds values that are not finite numbers."
+            )

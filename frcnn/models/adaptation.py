@@ -44,7 +44,7 @@ def _foldable_pairs(network: nn.Module, in_channels: int) -> list[tuple[Conv, No
         for conv, norm in pairwise(parent.children())
         if isinstance(conv, Conv) and isinstance(norm, Norm) and norm.kind == "frozen"
     ]
-    if not neighbours:
+    if not neighbours or neighbours[0][0].weight.is_meta:  # built for its shapes alone
         return []
     seen: dict[nn.Module, Tensor] = {}
 

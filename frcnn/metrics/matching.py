@@ -39,6 +39,11 @@ def image_ranks(annotations: Annotations) -> Ints:
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
+def class_slices(sorted_labels: Ints, classes: int) -> list[slice]:
+    edges = np.searchsorted(sorted_labels, range(classes + 1))
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
 def check_finite(annotations: Annotations, results: Results) -> None:
     finite = np.isfinite(results.boxes).all(axis=1) & np.isfinite(results.scores)
     if not finite.all():
@@ -68,8 +73,7 @@ class Matching:
     @cached_property
     def class_rows(self) -> list[slice]:
         """The detections of each class."""
-        edges = np.searchsorted(self.results.labels, range(len(self.annotations.classes) + 1))
-        return [slice(start, stop) for start, stop in pairwise(edges)]
+        return class_slices(self.results.labels, len(self.annotations.classes))
 
     @cached_property
     def groups(self) -> Ints:
@@ -129,16 +133,18 @@ class Matching:
             found_object[pairs.detection[won[:, 0, 0]]] = pairs.object[won[:, 0, 0]]
         return outcomes, found_object
 
-    def voc_outcomes(self, iou: float = 0.5) -> list[Outcomes]:
-        """Each class's ranked outcomes. A detection takes its best object, even one now taken."""
+    def voc_outcomes(self, iou: float = 0.5) -> Outcomes:
+        """[D] by VOC's rules: a detection takes its best object, even one that is taken."""
         best = best_pairs(self.pairs.where(self.same_class & (self.pairs.iou > iou)))
         outcomes = np.full(len(self.given_order), FALSE, np.int8)
         outcomes[best.detection[np.unique(best.object, return_index=True)[1]]] = TRUE
         outcomes[best.detection[self.annotations.ignore[best.object]]] = IGNORED
-        return [
-            outcomes[rows][np.lexsort((self.given_order[rows], -self.results.scores[rows]))]
-            for rows in self.class_rows
-        ]
+        return outcomes
+
+    def found(self, among: Flags | bool = True) -> Flags:
+        """[M] the objects that these detections find at IoU 0.5."""
+        taken = self.found_object[(self.outcomes[0, 0] == TRUE) & among]
+        return np.bincount(taken, minlength=len(self.annotations.labels)) > 0
 
 
 def _in_bands(areas: Floats) -> Flags:

@@ -36,7 +36,6 @@ def summarise(matching: Matching, scorer: Scorer = "fast") -> Metrics:
     voc = voc_figures(matching)
     per_class = {
         name: {key: defined_mean(values[label]) for key, values in (coco | voc).items()}
-        | {"objects": int(matching.object_counts[0, label])}
         for label, name in enumerate(annotations.classes)
     }
     return {
@@ -50,7 +49,11 @@ def summarise(matching: Matching, scorer: Scorer = "fast") -> Metrics:
 
 def voc_figures(matching: Matching, iou: float = 0.5) -> dict[str, Floats]:
     """Each class's 11-point and all-point AP."""
-    classes = list(zip(matching.voc_outcomes(iou), matching.object_counts[0], strict=True))
+    outcomes, scores = matching.voc_outcomes(iou), matching.results.scores
+    classes = [
+        (outcomes[rows][np.lexsort((matching.given_order[rows], -scores[rows]))], objects)
+        for rows, objects in zip(matching.class_rows, matching.object_counts[0], strict=True)
+    ]
     return {
         key: np.array([average_precision(ranked, objects, recalls) for ranked, objects in classes])
         for key, recalls in (("mAP07", VOC07_RECALLS), ("mAP", None))

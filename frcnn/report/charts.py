@@ -52,6 +52,16 @@ def histogram(labels: Sequence[str], counts: ArrayLike, x_label: str = "") -> Ma
     return _svg(marks, x_label)
 
 
+def sparkline(curves: NDArray[np.float64]) -> Markup:
+    """Rows of values in 0..1, as filled curves the height of a line of text."""
+    area = Markup('<path class="s{}" d="M0,100 {} V100"/>')
+    heights = (100 - 100 * curves).round().astype(int).tolist()
+    paths = (" ".join(f"{x},{y}" for x, y in enumerate(row)) for row in heights)
+    marks = Markup().join(area.format(index, path) for index, path in enumerate(paths))
+    frame = '<svg class="spark" viewBox="0 0 {} 100" preserveAspectRatio="none">{}</svg>'
+    return Markup(frame).format(curves.shape[1] - 1, marks)
+
+
 def _thinned(points: ArrayLike) -> NDArray[np.float64]:
     """The finite points; a long line becomes the means of its stretches."""
     line = np.asarray(points, dtype=np.float64).reshape(-1, 2)

@@ -41,5 +41,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": _figure, "thousands": "{:,}".format}
-    environment.globals |= {"line_chart": charts.line_chart, "histogram": charts.histogram}
+    for chart in (charts.line_chart, charts.histogram, charts.sparkline):
+        environment.globals[chart.__name__] = chart
     return environment

@@ -31,6 +31,11 @@ def plain(value: object) -> str:
     return text.translate(_CONTROL_CODES).encode(errors="backslashreplace").decode()
 
 
+def say(text: str) -> None:
+    """Print a line without breaking it, so that a path or an override can be copied."""
+    console.print(plain(text), soft_wrap=True)
+
+
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Floats get three decimals and None a dash. A log file gets every row on one line."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

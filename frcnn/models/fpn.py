@@ -26,7 +26,9 @@ class FeaturePyramid(nn.Module):
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         merged = [lateral(level) for lateral, level in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
-            merged[level] = merged[level] + _upsample(merged[level + 1], merged[level].shape[2:])
+            merged[level] = _upsample(merged[level + 1], merged[level].shape[2:]).add_(
+                merged[level]
+            )
         pyramid = [output(level) for output, level in zip(self.outputs, merged, strict=True)]
         for _ in range(self.extra_levels):
             pyramid.append(pyramid[-1][:, :, ::2, ::2])

@@ -25,7 +25,7 @@ def select_detections(
         scores = soft_nms(boxes, scores, valid, *limits)
         kept = scores > config.min_score
     else:
-        kept = nms(boxes, scores, valid, config.nms_iou)
+        kept = nms(boxes, scores, valid, config.nms_iou, config.max_detections)
 
     ranked = torch.where(kept, scores, -1.0).reshape(images, -1)
     scores, best = top_slots(ranked, config.max_detections)

@@ -30,7 +30,7 @@ def propose(
 
     # Each level of each image is a row of its own. Logits rank them: sigmoid would make ties.
     rows = boxes.view(-1, pre_nms, 4), logits.view(-1, pre_nms), valid.view(-1, pre_nms)
-    kept = nms(*rows, config.nms_iou).view_as(valid)
+    kept = nms(*rows, config.nms_iou, top_n).view_as(valid)
     logits, best = top_slots(torch.where(kept, logits, -torch.inf), top_n)
     valid = logits > -torch.inf
     boxes = harmless(take(boxes, best), valid)

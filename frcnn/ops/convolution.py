@@ -34,6 +34,9 @@ def conv2d(
         if padding == (0, 0) and kernel == features.shape[2:]:
             rows, matrix = (part.permute(0, 2, 3, 1).flatten(1) for part in (features, weight))
             return linear(rows, matrix, bias, relu)[:, :, None, None]
+        # On one thread PyTorch would leave a 1x1 convolution to MKL.
+        if padding == (0, 0) and kernel == (1, 1) and torch.get_num_threads() == 1:
+            return _Linear.apply(features, weight.flatten(1), bias, relu)
     output = F.conv2d(features, weight, bias, stride, padding, dilation, groups)
     return output.relu_() if relu else output
 
@@ -86,26 +89,37 @@ class _Winograd(_Layer):
         return (
             winograd.convolve(gradient, reverse, None, False) if of_features else None,
             winograd.weight_gradient(features, gradient) if of_weight else None,
-            gradient.sum((0, 2, 3)) if of_bias else None,
+            _as_rows(gradient).sum((0, 1)) if of_bias else None,
             None,
         )
 
 
 class _Linear(_Layer):
+    """On features [rows, C], or on each cell of maps [B, C, H, W]."""
+
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Any:
-        output = onednn.times_transposed(features[:, None], weight[None], bias, relu)[:, 0]
-        return _Layer.remember(ctx, features, weight, output, relu)
+        output = onednn.times_transposed(_as_rows(features), weight[None], bias, relu)
+        return _Layer.remember(ctx, features, weight, _shaped_like(features, output), relu)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, gradient = _Layer.recall(ctx, gradient)
         of_features, of_weight, of_bias, _ = ctx.needs_input_grad
-        one_group = gradient[:, None]
+        rows = _as_rows(gradient)
         return (
-            onednn.times(one_group, weight[None])[:, 0] if of_features else None,
-            onednn.transposed_times(one_group, features[:, None])[:, 0] if of_weight else None,
-            gradient.sum(0) if of_bias else None,
+            _shaped_like(features, onednn.times(rows, weight[None])) if of_features else None,
+            onednn.transposed_times(rows, _as_rows(features))[:, 0] if of_weight else None,
+            rows.sum((0, 1)) if of_bias else None,
             None,
         )
+
+
+def _as_rows(features: Tensor) -> Tensor:
+    """[cells, 1, C]: a single group."""
+    return features.movedim(1, -1).reshape(-1, 1, features.shape[1])
+
+
+def _shaped_like(features: Tensor, rows: Tensor) -> Tensor:
+    return rows.view(len(features), *features.shape[2:], -1).movedim(-1, 1)

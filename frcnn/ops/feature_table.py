@@ -16,23 +16,29 @@ def per_level(values: Sequence[int], level: Tensor) -> Tensor:
 
 
 class FeatureTable:
-    """`rows` is [B * cells, C], ordered by image, level, row and column."""
+    """`rows` is [B * cells, C], ordered by level, image, row and column."""
 
     def __init__(self, maps: Sequence[Tensor], strides: Sequence[int]) -> None:
-        self.maps = maps  # [B, C, H, W] each, channels-last
         self.strides = strides
         self.heights = [level.shape[2] for level in maps]
         self.widths = [level.shape[3] for level in maps]
         cells = (level.shape[2] * level.shape[3] for level in maps)
-        *self.starts, self.cells = accumulate(cells, initial=0)
-        by_cell = [level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps]
-        self.rows = torch.cat(by_cell, 1).flatten(0, 1)
+        *self.starts, _ = accumulate(cells, initial=0)  # of each level, within an image
+        by_cell = [level.permute(0, 2, 3, 1) for level in maps]
+        rows = [level.flatten(0, 2) for level in by_cell]
+        self.rows = torch.cat(rows)
+        # [B, C, H, W] each, channels-last. As views of the table they take no more memory.
+        parts = self.rows.split([part.shape[0] for part in rows])
+        self.maps = [
+            part.view(level.shape).permute(0, 3, 1, 2)
+            for part, level in zip(parts, by_cell, strict=True)
+        ]
 
     def layout(self, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The first row, height and width of the maps `level` [B, S], each [B, S, 1]."""
         image = torch.arange(level.shape[0], device=level.device)[:, None]
-        first = image * self.cells + per_level(self.starts, level)
         height, width = per_level(self.heights, level), per_level(self.widths, level)
+        first = level.shape[0] * per_level(self.starts, level) + image * height * width
         return first[..., None], height[..., None], width[..., None]
 
     def patches(self, cell: Tensor, size: int) -> tuple[Tensor, Tensor]:

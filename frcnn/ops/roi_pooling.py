@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
-import torch.nn.functional as F
 import torchvision
 from torch import Tensor
 
 from frcnn.ops.boxes import area, precise
 from frcnn.ops.feature_table import FeatureTable, per_level
+from frcnn.ops.weighted_rows import weighted_rows
 
 
 def assign_levels(boxes: Tensor, strides: Sequence[int], canonical_size: float) -> Tensor:
@@ -36,7 +36,7 @@ def roi_align(
     index = (first + y * width).int().view(down) + x.int().view(across)
     weights = y_weights.view(down) * x_weights.view(across)
     taps = 4 * samples**2
-    bins = _weighted_rows(table.rows, index.view(-1, taps), weights.view(-1, taps))
+    bins = weighted_rows(table.rows, index.view(-1, taps), weights.view(-1, taps))
     return bins.view(-1, size, size, table.channels).permute(0, 3, 1, 2)
 
 
@@ -55,10 +55,6 @@ def _axis_taps(
     index = torch.stack([low.long(), torch.minimum(low.long() + 1, cells - 1)], -1)
     weights = torch.stack([weight * (1 - (point - low)), weight * (point - low)], -1)
     return index.flatten(2), weights.flatten(2)
-
-
-def _weighted_rows(rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    return F.embedding_bag(index, rows, per_sample_weights=weights.to(rows.dtype), mode="sum")
 
 
 def roi_align_adaptive(

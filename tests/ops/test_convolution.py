@@ -46,11 +46,16 @@ def test_winograd_equals_direct_convolution(shape, band, monkeypatch):
 
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize(
-    ("shape", "padding", "kernel"),
-    [((2, 128, 33, 35), (1, 1), "Winograd"), ((9, 8, 3, 3), (0, 0), "Unsqueeze")],
+    ("shape", "side", "padding", "kernel"),
+    [
+        ((2, 128, 33, 35), 3, (1, 1), "Winograd"),
+        ((9, 8, 3, 3), 3, (0, 0), "Unsqueeze"),
+        ((2, 7, 5, 6), 1, (0, 0), "Linear"),
+    ],
 )
-def test_fast_convolutions_equal_plain_ones(shape, padding, kernel, relu):
-    inputs = layer(shape, (130, shape[1], 3, 3))
+def test_fast_convolutions_equal_plain_ones(shape, side, padding, kernel, relu, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    inputs = layer(shape, (130, shape[1], side, side))
     found = with_gradients(
         lambda *parts: conv2d(*parts, padding=padding, relu=relu), inputs, torch.float32
     )

@@ -1,0 +1,49 @@
+"""The weighted gather under RoIAlign, in the form that suits each way of running it."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from frcnn.ops.boxes import precise
+
+
+def weighted_rows(rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """[bins, C] sums of rows [N, C]. `index` and the constant `weights` are [bins, taps]."""
+    if torch.compiler.is_exporting():  # runtimes fuse nothing: one tap at a time spares memory
+        taps = zip(index.unbind(1), weights[..., None].unbind(1), strict=True)
+        sums = functools.reduce(torch.add, (rows.index_select(0, i) * w for i, w in taps))
+        return sums.to(rows.dtype)
+    if torch.compiler.is_compiling():  # this fuses into one kernel; embedding_bag never does
+        return (precise(rows)[index] * weights[..., None]).sum(1).to(rows.dtype)
+    on_cpu = rows.is_cpu and type(rows) is Tensor
+    return (_BagsOnCpu.apply if on_cpu else _bags)(rows, index, weights.to(rows.dtype))
+
+
+def _bags(rows: Tensor, index: Tensor, weights: Tensor, offsets: Tensor | None = None) -> Tensor:
+    return F.embedding_bag(index, rows, offsets, per_sample_weights=weights, mode="sum")
+
+
+class _BagsOnCpu(torch.autograd.Function):
+    """A row's gradient is a weighted gather too, of the bins that read it.
+
+    PyTorch's own backward pass sorts slowly, and sums half-precision rows in half precision.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(index, weights)
+        ctx.row_count = len(rows)
+        return _bags(rows.detach(), index, weights)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        index, weights = ctx.saved_tensors
+        keys = (index.flatten().long() << 32) + torch.arange(index.numel())
+        keys.numpy().sort()  # by row, then by tap; NumPy sorts with vector instructions
+        offsets = torch.searchsorted(keys, torch.arange(ctx.row_count) << 32)
+        taps = keys & 0xFFFFFFFF
+        bins, weights = taps // index.shape[1], weights.flatten().index_select(0, taps)
+        return _bags(gradient.contiguous(), bins, weights, offsets), None, None

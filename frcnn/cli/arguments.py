@@ -49,7 +49,8 @@ def key_listing(values: Mapping[str, Any], types: Tree) -> str:
         choices = (
             f"  ({', '.join(map(str, get_args(kind)))})" if get_origin(kind) is Literal else ""
         )
-        lines.append(f"  {key}{_shown(value)}{choices}")
+        folder = "  (a new folder, runs/<time>)" if (key, value) == ("output", None) else ""
+        lines.append(f"  {key}{_shown(value)}{choices}{folder}")
     return "\n".join(lines)
 
 

@@ -55,7 +55,8 @@ class Library:
                 require_known(group, option, self.options(group))
         recipe = _read_plain(file) if file else {}
         if file and "defaults" in recipe:
-            recipe = self._compose(file, chosen)
+            named = {group: chosen[group] for group in chosen if self._uses(file, group)}
+            recipe = self._compose(file, named)
         # Hydra lets an experiment's own values beat a group that was asked for by name.
         parts = {group: option for group, option in chosen.items() if group != "experiment"}
         if chosen.get("experiment"):
@@ -63,6 +64,14 @@ class Library:
         if parts:
             recipe |= self._compose(builtin_folder() / "train.yaml", parts)
         return recipe
+
+    def _uses(self, primary: Path, group: str) -> bool:
+        """Hydra refuses to override a group that the defaults list does not name."""
+        try:
+            self._compose(primary, {group: None})
+        except UserError:
+            return False
+        return True
 
     def _compose(self, primary: Path, chosen: Mapping[str, str | None]) -> Tree:
         import hydra
@@ -73,7 +82,7 @@ class Library:
 
         search = ",".join(_quote(f"file://{folder.resolve()}") for folder in self.folders)
         overrides = [
-            f"{group}={_quote(name) if name else 'null'}" for group, name in chosen.items()
+            f"{group}={_quote(name)}" if name else f"~{group}" for group, name in chosen.items()
         ]
         try:
             with hydra.initialize_config_dir(str(primary.parent.resolve()), version_base="1.3"):

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from frcnn.cli.arguments import Parser, key_listing
-from frcnn.cli.compose import GROUPS, Library
+from frcnn.cli.compose import GROUPS, Library, builtin_folder
 from frcnn.cli.launch import shell_command
 from frcnn.cli.overrides import read_overrides, require_known
 from frcnn.cli.runs import run_all
@@ -36,13 +36,14 @@ def main(argv: Sequence[str]) -> int:
     given = runs[0].get("output")
 
     def start(number: int, folder: str, root: str) -> int:
-        from frcnn.engine.train import train
-
         recipe, typed = (
             {k: v for k, v in part.items() if k != "output"} for part in settings[number]
         )
         command = shell_command("train", argv if given else [*argv, f"output={root}"])
-        return train(Request(recipe, typed, folder, command))
+        request = Request(recipe, typed, folder, command)  # starts the clock, before the import
+        from frcnn.engine.train import train
+
+        return train(request)
 
     first_recipe, _ = settings[0]
     return run_all(runs, given or first_recipe.get("output"), flags.multirun, start)
@@ -50,10 +51,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _settings(run: Tree, library: Library, config_name: str | None) -> tuple[Tree, Tree]:
     """What the YAML files say, and what the command line says."""
-    if config_name and "config" in run:
-        raise UserError("Give either config= or --config-name, not both.")
-    file = library.find(config_name) if config_name else None
-    file = Path(run["config"]) if "config" in run else file
+    file = _starting_file(run, library, config_name)
     recipe = library.recipe({group: run[group] for group in GROUPS if group in run}, file)
     typed = {key: value for key, value in run.items() if key in KEYS}
     try:
@@ -65,6 +63,22 @@ def _settings(run: Tree, library: Library, config_name: str | None) -> tuple[Tre
         raise UserError(f"In {file or 'the chosen config files'}: {error}") from error
     parse(RunConfig, recipe | typed)
     return recipe, typed
+
+
+def _starting_file(run: Tree, library: Library, config_name: str | None) -> Path | None:
+    if "config" in run:
+        if config_name:
+            raise UserError("Give either config= or --config-name, not both.")
+        return Path(run["config"])
+    file = library.find(config_name or "train")
+    if file != builtin_folder() / "train.yaml":
+        return file
+    if library.extra_folders and run.keys().isdisjoint(GROUPS):
+        raise UserError(
+            f"Nothing is chosen from {library.extra_folders[0]}. "
+            "Add --config-name NAME, or a group as in experiment=NAME."
+        )
+    return None
 
 
 def _parser() -> Parser:

@@ -17,6 +17,7 @@ from frcnn.errors import UserError
 MAX_RUNS = 1000
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _ITEM = re.compile(rf"\s*(?:{_QUOTED.pattern}|([^,]*?))\s*,")
+_ENTRY = re.compile(rf"\s*(?:{_QUOTED.pattern}|([^,]*?))\s*:\s*([^,:]+?)\s*,")
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Shape:
     text: bool = False
     path: bool = False
     many: bool = False
+    named: bool = False  # a mapping from names, such as those of classes
     null: bool = False
     words: tuple[str, ...] = ()  # the only texts allowed, if there is such a list
 
@@ -45,6 +47,8 @@ class Shape:
                 case inspect.LiteralType(values=values):
                     shape.words = tuple(word for word in values if isinstance(word, str))
                     shape.text = bool(shape.words)
+                case inspect.DictType():
+                    shape.named = True
                 case inspect.StrType():
                     shape.text = True
                 case inspect.NoneType():
@@ -57,6 +61,8 @@ def read_values(key: str, text: str, annotation: Any) -> list[Any]:
     shape = Shape.of(annotation)
     if shape.null and text == "null":
         return [None]
+    if shape.named and text.startswith("{"):
+        return [_mapping(key, each) for each in re.split(r"(?<=\}),(?=\{)", text)]
     if not shape.text:
         return _by_grammar(key, text)
     if shape.many:
@@ -94,6 +100,14 @@ def _inside(text: str, opening: str, closing: str) -> str:
 def _split(text: str) -> list[str]:
     """Split at the commas that are not inside a quoted item."""
     return ["".join(groups) for groups in _ITEM.findall(text + ",")] if text.strip() else []
+
+
+def _mapping(key: str, text: str) -> dict[str, Any]:
+    """Read {name:1,other name:2}, keeping the names as typed."""
+    entries = _inside(text, "{", "}") + ","
+    if _ENTRY.sub("", entries) or not text.endswith("}"):
+        raise UserError(f"Cannot read {key}={text}. Write it as {{name:0.3,other:0.5}}.")
+    return {"".join(name): _by_grammar(key, value)[0] for *name, value in _ENTRY.findall(entries)}
 
 
 def _existing_paths(pieces: list[str]) -> list[str]:

@@ -67,6 +67,17 @@ def test_a_chosen_group_beats_the_experiment(request_for):
     mixed = request_for("model=narrow", *words, "optim.lr=0.5")
     assert mixed.recipe == {"model.roi.width": 7, "optim.lr": 0.001}
     assert mixed.typed == {"optim.lr": 0.5}
+    assert request_for(*words, "model=null").recipe == {"model.roi.width": 9, "optim.lr": 0.001}
+
+
+def test_a_users_own_train_file_needs_no_name_and_takes_any_group(request_for):
+    write("mine/train.yaml", "defaults: [model: a, _self_]\nseed: 5")
+    write("mine/model/a.yaml", "roi: {convs: 4}")
+    write("mine/model/b.yaml", "roi: {width: 7}")
+    write("mine/optim/slow.yaml", "lr: 0.5")
+    assert request_for("-cp", "mine").recipe == {"model.roi.convs": 4, "seed": 5}
+    changed = request_for("-cp", "mine", "model=b", "optim=slow")
+    assert changed.recipe == {"model.roi.width": 7, "optim.lr": 0.5, "seed": 5}
 
 
 def test_a_users_own_primary_config_is_composed(request_for):
@@ -139,6 +150,7 @@ def test_a_bad_config_is_named(engine, capsys, text, message):
         ("modle=vgg16", "Did you mean model?"),
         ("config=absent.yaml", "absent.yaml"),
         ("--config-dir absent", "no folder absent"),
+        ("--config-dir .", "Add --config-name"),
         ("--epochs 3", "key=value"),
         ("data.root=", "data.root"),
         ("-m optim.lr=1,-1", "optim.lr=-1"),
@@ -168,7 +180,9 @@ def test_a_stopped_run_ends_the_sweep_and_its_command_continues_it(engine):
     python, *module, command = shlex.split(stopped.command)[:4]
     assert (python, module) == (sys.executable, ["-m", "frcnn"])
     assert main([command, *shlex.split(stopped.command)[4:]]) == 0
-    assert engine.requests[1] == stopped and len(engine.requests) == 3
+    _, resumed, _ = engine.requests
+    assert (resumed.output, resumed.typed) == (stopped.output, stopped.typed)
+    assert resumed.command == stopped.command
 
 
 def test_the_command_under_torchrun(request_for, monkeypatch):

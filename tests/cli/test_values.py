@@ -10,6 +10,7 @@ from frcnn.config.section import PathText, key_types, parse, to_flat
 from frcnn.errors import UserError
 
 TYPES = key_types(RunConfig) | {"runs": tuple[PathText, ...], "classes": list[str] | None}
+TYPES["threshold"] = float | dict[str, float]
 
 
 def value(word):
@@ -60,6 +61,9 @@ def test_any_absolute_path_arrives_as_typed(name):
         ("runs=one", ["one"]),
         ("classes=[no,010,null,[red],it's,=1+1]", ["no", "010", "null", "[red]", "it's", "=1+1"]),
         ("classes=[]", []),
+        ("threshold=0.3", 0.3),
+        ("threshold={größe:.3, red car: 1e-1,010:1}", {"größe": 0.3, "red car": 0.1, "010": 1}),
+        ("threshold={'a,b':0.5,x:y:0.25}", {"a,b": 0.5, "x:y": 0.25}),
     ],
 )
 def test_a_value_is_read_by_its_keys_type(word, expected):
@@ -85,6 +89,7 @@ def test_every_default_can_be_typed_as_help_shows_it():
     ("word", "expected"),
     [
         ("optim.lr=1e-4,3e-4", [1e-4, 3e-4]),
+        ("threshold={a:1,b:0},{a:0}", [{"a": 1, "b": 0}, {"a": 0}]),
         ("seed=range(1,4)", [1, 2, 3]),
         ("model.rpn.matcher=choice(max_iou,greedy)", ["max_iou", "greedy"]),
         ("data.train=2017,010", ["2017", "010"]),
@@ -106,6 +111,7 @@ def test_sweeps(word, expected):
         ("optim.lr=1,2", "Add -m"),
         ("optim.lr=[1", "Cannot read optim.lr=[1"),
         ("optim.name=adam", "Choose from adamw, sgd"),
+        ("threshold={a,b:1}", "Cannot read threshold"),
         ("optim.lr", "Expected key=value"),
     ],
 )

@@ -16,7 +16,7 @@ from frcnn.data.coco_file import CocoFile, Id, Image, read_coco_file
 from frcnn.data.coco_pictures import locate_pictures
 from frcnn.data.problems import Problem, counted, error, listed, warning
 from frcnn.data.sources import Layout, Reading, Source
-from frcnn.data.split_names import folder_kind, split_kind
+from frcnn.data.split_names import folder_kind, split_kind, usual_names
 from frcnn.data.text import peek
 from frcnn.data.tree import Tree, fold, stem, with_suffix
 
@@ -37,14 +37,9 @@ def find_coco(tree: Tree) -> Layout | None:
     names = [_name(file, tree) for file in files]
     if len(set(names)) < len(names):
         names = [Path(file).relative_to(tree.folder).with_suffix("").as_posix() for file in files]
-    kinds = [split_kind(name) for name in names]
     sources = [
-        Source(
-            name,
-            kind if kind and kinds.count(kind) == 1 else name,
-            partial(_read, file, tree, kind),
-        )
-        for file, name, kind in zip(files, names, kinds, strict=True)
+        Source(name, usual, partial(_read, file, tree, split_kind(name)))
+        for file, name, usual in zip(files, names, usual_names(names), strict=True)
     ]
     return Layout("COCO", files[0], sources)
 

@@ -1,7 +1,7 @@
 """A VOC, COCO or YOLO data set, found without settings."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -67,15 +67,23 @@ class Dataset:
 
     def select(self, name: str, key: str = "split") -> Annotations:
         """The split of that name, or several joined by `+`. Errors in its labels are raised."""
-        sources = _sources_named(name, self.layout.sources)
-        if not sources:
-            names = dict.fromkeys([*self.split_names, *(s.name for s in self.layout.sources)])
-            known = listed(list(names), 20)
-            raise UserError(f"{key}={name}: {self.tree.root} has no such split. It has {known}.")
-        readings = [self.readings[source] for source in sources]
+        return self.select_all({key: name})[key]
+
+    def select_all(self, names: Mapping[str, str]) -> dict[str, Annotations]:
+        """The split that each key names. The errors of all of them are raised together."""
+        chosen = {key: _sources_named(name, self.layout.sources) for key, name in names.items()}
+        for key in (key for key, sources in chosen.items() if not sources):
+            known = dict.fromkeys([*self.split_names, *(s.name for s in self.layout.sources)])
+            remedy = f"It has {listed(list(known), 20)}."
+            raise UserError(f"{key}={names[key]}: {self.tree.root} has no such split. {remedy}")
+        readings = [self.readings[source] for sources in chosen.values() for source in sources]
         raise_errors([*self.layout.problems, *(p for r in readings for p in r.problems)])
-        whole = sources == [s for s in self.layout.sources if s.split == sources[0].split]
-        return joined(sources[0].split if whole else name, [r.annotations for r in readings])
+        return {key: self._joined(names[key], sources) for key, sources in chosen.items()}
+
+    def _joined(self, name: str, sources: list[Source]) -> Annotations:
+        usual = sources[0].split
+        whole = sources == [source for source in self.layout.sources if source.split == usual]
+        return joined(usual if whole else name, [self.readings[s].annotations for s in sources])
 
     def labels_by_id(self, split: Annotations) -> dict[UserId, int]:
         """The label of each of the user's class ids, counting ids that share a name."""
@@ -115,7 +123,8 @@ def load_dataset(root: str | Path, *, splits: Collection[str] | None = None) -> 
 
 
 def _find_layout(tree: Tree) -> Layout:
-    layouts = [layout for find in (find_coco, find_voc, find_yolo) if (layout := find(tree))]
+    layouts = [layout for layout in (find_coco(tree), find_voc(tree)) if layout]
+    layouts += filter(None, [find_yolo(tree, trust_index=not layouts)])
     if not layouts:
         raise BadFile(
             tree.root,
@@ -127,8 +136,8 @@ def _find_layout(tree: Tree) -> Layout:
         raise BadFile(tree.root, f"can be read as {both}; give one of those as data.root.")
     (layout,) = layouts
     if not layout.sources:
-        raise_errors(layout.problems)
-        raise BadFile(layout.evidence, "leads to no pictures and no label files.")
+        details = " It ".join(["", *(problem.message for problem in layout.problems[:3])])
+        raise BadFile(layout.evidence, f"leads to no pictures and no label files.{details}")
     order = {kind: place for place, kind in enumerate(USUAL_ORDER)}
     layout.sources.sort(key=lambda source: order.get(split_kind(source.split) or "", len(order)))
     return layout

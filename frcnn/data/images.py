@@ -5,10 +5,12 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from frcnn.data.limits import MAX_PIXELS
 from frcnn.data.problems import BadFile
@@ -32,7 +34,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
-_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, KeyError, struct.error)
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, LookupError, struct.error)
 _TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles."
 
 # Pillow's own limit, 89 megapixels, is below what aerial cameras make.
@@ -69,19 +71,29 @@ def image_size(path: str | Path) -> Size:
         return _frames(image)[0]
 
 
-def inspect_image(path: str, *, thorough: bool) -> tuple[Size, Size]:
-    """The upright and the stored size of a picture that is whole; else BadFile.
+class Inspection(NamedTuple):
+    upright: Size
+    stored: Size
+    thumbnail: NDArray[np.uint8] | None = None  # [16, 16] grey
 
-    Unless `thorough`, a JPEG's end marker and a PNG's checksums stand in for decoding.
+
+def inspect_image(path: str, *, thorough: bool) -> Inspection:
+    """Raises BadFile unless the picture is whole.
+
+    Unless `thorough`, a JPEG's end marker and a PNG's checksums stand in for decoding, and there
+    is no thumbnail.
     """
     with _opened(path) as image:
-        frames = _frames(image)
-        if not thorough and image.format == "PNG":
+        upright, stored = _frames(image)
+        if thorough:
+            small = Image.fromarray(_decode(image, None, (64, 64))).resize((16, 16), reducing_gap=4)
+            return Inspection(upright, stored, np.asarray(small.convert("L")))
+        if image.format == "PNG":
             image.verify()
-        elif thorough or image.format != "JPEG" or not _has_end_marker(path):
+        elif not (isinstance(image, JpegImageFile) and _has_end_marker(path)):
             image.draft(None, (1, 1))
             image.load()
-        return frames
+        return Inspection(upright, stored)
 
 
 def _has_end_marker(path: str) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from frcnn.data.problems import BadFile
 from frcnn.data.split_names import folder_kind, split_kind
-from frcnn.data.tree import LABEL_FOLDERS, PICTURE_FOLDERS, fold, grouped, stem
+from frcnn.data.tree import LABEL_FOLDERS, PICTURE_FOLDERS, by_folder, fold, grouped, stem
 
 
 @lru_cache(maxsize=4096)
@@ -34,6 +34,12 @@ def closeness(label_folder: str, picture_folder: str) -> tuple[int, bool]:
     start = shared_start(ours, theirs)
     end = shared_start(ours[start:][::-1], theirs[start:][::-1])
     return start + end, not PICTURE_FOLDERS.isdisjoint(theirs[start:])
+
+
+def _nearness(label_folder: str, picture_folder: str) -> tuple[int, ...]:
+    """Ranks the folders of one place."""
+    same_depth = label_folder.count(os.sep) == picture_folder.count(os.sep)
+    return label_folder == picture_folder, same_depth, *closeness(label_folder, picture_folder)
 
 
 def only_best(ranks: dict[str, tuple[int, ...]], label_file: str) -> str:
@@ -71,13 +77,15 @@ class Pairing:
         if not found and _place(folder) not in self._twinned:
             found = self._by_key.get(_key(self._chosen.get(folder, "") + os.sep, name), [])
             found = found or self._closest(label, name)
-        found = [file for file in found if os.path.dirname(file) == folder] or found
+        if len(found) > 1:
+            ranks = {file: _nearness(folder, os.path.dirname(file)) for file in found}
+            found = [file for file in found if ranks[file] == max(ranks.values())]
         return [file for file in found if stem(file) == name] or found
 
     def _closest(self, label: str, name: str) -> list[str]:
         folder = os.path.dirname(label)
         kind = folder_kind(folder, self._base)
-        folders = grouped((os.path.dirname(file), file) for file in self._loose.get(fold(name), []))
+        folders = by_folder(self._loose.get(fold(name), []))
         ranks: dict[str, tuple[int, ...]] = {
             other: closeness(folder, other)
             for other in folders

@@ -12,6 +12,7 @@ from frcnn.data.split_names import folder_kind, split_kind
 from frcnn.data.tree import Tree, stem
 
 Box = tuple[float, float, float, float]
+NO_LABEL_FILE = "has no label file, so it counts as having no objects."
 
 
 @dataclass
@@ -52,6 +53,11 @@ class Picture:
     names: list[str] = field(default_factory=list)
     difficult: list[bool] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+
+    def add(self, name: str, box: Box, difficult: bool = False) -> None:
+        self.names.append(name)
+        self.boxes.append(box)
+        self.difficult.append(difficult)
 
 
 def gather(pictures: Sequence[Picture], category_names: dict[UserId, str]) -> Reading:

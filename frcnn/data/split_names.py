@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from functools import lru_cache
 
 _SPELLINGS = {
@@ -21,6 +22,13 @@ def split_kind(name: str) -> str | None:
     """`valid`, `val2017` and `instances_Val` are all "val". The last such word counts."""
     found = [match.lastgroup or "val" for match in _SPLIT_WORD.finditer(name.lower())]
     return found[-1] if found else None
+
+
+def usual_names(names: Collection[str]) -> list[str]:
+    """`valid` and `val2017` become `val`, unless that would make two splits one."""
+    kinds = [split_kind(name) for name in names]
+    pairs = zip(names, kinds, strict=True)
+    return [kind if kind and kinds.count(kind) == 1 else name for name, kind in pairs]
 
 
 def folder_kind(folder: str, base: str) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from frcnn.annotations import Annotations
 from frcnn.config.run import DataConfig
@@ -37,14 +38,12 @@ def training_splits(
         if name and key in from_recipe and not dataset.has(name):
             log.info("The data has no split %s, so data.%s is the usual one.", name, key)
             named[key] = None
-    train_name = named["train"] or _usual_training(dataset, named["val"])
-    val_name = named["val"] or _usual_validation(dataset)
-    dataset.select(
-        "+".join(n for n in (train_name, val_name) if n and dataset.has(n)) or train_name,
-        "data.train",
-    )
-    train = dataset.select(train_name, "data.train")
-    val = dataset.select(val_name, "data.val") if val_name else None
+    names = {
+        "data.train": named["train"] or _usual_training(dataset, named["val"]),
+        "data.val": named["val"] or _usual_validation(dataset),
+    }
+    chosen = dataset.select_all({key: name for key, name in names.items() if name})
+    train, val = chosen["data.train"], chosen.get("data.val")
     if val is not None:
         train, val = _kept_apart(train, val, bool(named["train"]), bool(named["val"]))
     if not len(train):
@@ -57,32 +56,30 @@ def training_splits(
 def evaluation_split(
     dataset: Dataset, split: str | None, config: DataConfig, held_out: float | None = None
 ) -> Annotations:
-    """What `evaluate` scores. `held_out` is the share that the model's training kept of this data."""
-    names = dataset.split_names
+    """What `evaluate` scores.
+
+    `held_out` is the share of this same data that the model's training held out, if any.
+    """
     chosen = None
     if held_out and (split in (None, HELD_OUT) or (split == "val" and not dataset.has("val"))):
-        chosen = training_splits(
-            dataset, DataConfig(train=config.train, val=config.val, holdout=held_out)
-        )[1]
+        _, chosen = training_splits(dataset, structs.replace(config, holdout=held_out))
     if chosen is None:
-        name = (
-            split
-            or config.val
-            or _usual_validation(dataset)
-            or (names[0] if len(names) == 1 else None)
-        )
-        if name is None:
-            raise UserError(f"The data has no val split; set split to one of {listed(names, 20)}.")
+        name = split or config.val or _usual_validation(dataset) or _lone_split(dataset)
         chosen = dataset.select(name, "split" if split else "data.val")
     if not len(chosen):
         raise UserError(f"The split {chosen.name} has no pictures to score.")
     if dataset.layout.format == "YOLO":
-        unknown = np.flatnonzero(
-            (chosen.sizes == UNIT_FRAME).all(1) & (np.diff(chosen.offsets) > 0)
-        )
+        unsized = (chosen.sizes == UNIT_FRAME).all(1) & (np.diff(chosen.offsets) > 0)
         message = "is missing or unreadable, and YOLO labels need its size to become pixels."
-        raise_errors(error(chosen.files[image], message) for image in unknown)
+        raise_errors(error(chosen.files[image], message) for image in np.flatnonzero(unsized))
     return chosen
+
+
+def _lone_split(dataset: Dataset) -> str:
+    names = dataset.split_names
+    if len(names) > 1:
+        raise UserError(f"The data has no val split; set split to one of {listed(names, 20)}.")
+    return names[0]
 
 
 def _usual_training(dataset: Dataset, val_name: str | None) -> str:
@@ -91,15 +88,13 @@ def _usual_training(dataset: Dataset, val_name: str | None) -> str:
         return names[0]
     for kind in ("train", "trainval", None):
         found = [name for name in names if split_kind(name) == kind and name != val_name]
-        if kind in found or len(found) == 1:
-            return kind if kind is not None and kind in found else found[0]
+        found = [name for name in found if name == kind] or found
+        if len(found) > 1:
+            remedy = "set data.train to one, or join them with +"
+            raise UserError(f"{listed(found, 20, ' or ')} may be the training split; {remedy}.")
         if found:
-            raise UserError(
-                f"{listed(found, 20, ' or ')} may be the training split; set data.train to one, or join them with +."
-            )
-    raise UserError(
-        f"The data has no training split; set data.train to one of {listed(names, 20)}."
-    )
+            return found[0]
+    raise UserError(f"The data has no train split; set data.train to one of {listed(names, 20)}.")
 
 
 def _usual_validation(dataset: Dataset) -> str | None:
@@ -121,7 +116,7 @@ def _kept_apart(
     if not train_named and len(rest):
         log.warning("Left out of training: %s.", both)
         return rest, val
-    if val_named:
+    if train_named and val_named:
         log.warning("Validation scores will be too high: %s.", both)
         return train, val
     if train.name != val.name:
@@ -136,18 +131,9 @@ def _hold_out(train: Annotations, share: float) -> tuple[Annotations, Annotation
         return train, None
     draws = np.array([_draw(file) for file in train.files])
     held = draws < share
-    if held.all() or not held.any():  # a tiny set still gets a picture on each side
-        held = (
-            np.arange(len(train)) == draws.argmin()
-            if not held.any()
-            else np.arange(len(train)) != draws.argmax()
-        )
-    log.info(
-        "There is no validation split, so %d of the %d pictures of %s are held out, by file name.",
-        held.sum(),
-        len(train),
-        train.name,
-    )
+    held[draws.argmin()], held[draws.argsort(kind="stable")[-1]] = True, False  # for tiny sets
+    share_of = f"{held.sum():,} of the {len(train):,} pictures of {train.name}"
+    log.info("There is no validation split, so %s are held out, by file name.", share_of)
     val = replace(subset(train, np.flatnonzero(held)), name=HELD_OUT)
     return subset(train, np.flatnonzero(~held)), val
 
@@ -155,6 +141,5 @@ def _hold_out(train: Annotations, share: float) -> tuple[Annotations, Annotation
 def _draw(file: str) -> float:
     """Uniform in [0, 1). Roboflow's augmented copies, `name.rf.<hash>`, stay together."""
     name = fold(stem(file)).partition(".rf.")[0]
-    return (
-        int.from_bytes(hashlib.sha256(name.encode(errors="backslashreplace")).digest()[:6]) / 2**48
-    )
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).digest()
+    return int.from_bytes(digest[:6]) / 2**48

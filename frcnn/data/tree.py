@@ -44,6 +44,10 @@ def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     return dict(groups)
 
 
+def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
+    return grouped((file.rpartition(os.sep)[0], file) for file in files)
+
+
 def walk(top: str, depth: int = 64) -> list[str]:
     """Sorted paths of the files under `top`, hidden ones aside. Links are followed, not loops."""
     files: list[str] = []
@@ -94,10 +98,7 @@ class Tree:
 
     @cached_property
     def pictures(self) -> list[str]:
-        folders = grouped(
-            (file.rpartition(os.sep)[0], file)
-            for file in with_suffix(self.surroundings, *PICTURE_SUFFIXES)
-        )
+        folders = by_folder(with_suffix(self.surroundings, *PICTURE_SUFFIXES))
         return [
             file
             for folder, files in folders.items()

@@ -11,10 +11,27 @@ from xml.etree.ElementTree import Element
 from frcnn.data.limits import MAX_XML_DEPTH
 from frcnn.data.pairing import Pairing
 from frcnn.data.problems import BadFile, Problem, error, warning
-from frcnn.data.sources import Box, Layout, Picture, Reading, Source, gather, split_by_folder
-from frcnn.data.split_names import split_kind, year_in
+from frcnn.data.sources import (
+    NO_LABEL_FILE,
+    Box,
+    Layout,
+    Picture,
+    Reading,
+    Source,
+    gather,
+    split_by_folder,
+)
+from frcnn.data.split_names import is_alias, split_kind, usual_names, year_in
 from frcnn.data.text import flag, number, peek, read_bytes, read_entries
-from frcnn.data.tree import Tree, fold, grouped, stem, with_suffix, without_picture_suffix
+from frcnn.data.tree import (
+    Tree,
+    by_folder,
+    fold,
+    grouped,
+    stem,
+    with_suffix,
+    without_picture_suffix,
+)
 
 _ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 _PRESENCE_FLAG = re.compile(r"\s+(-1|0|1)$")  # ends each line of a per-class list
@@ -22,7 +39,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def find_voc(tree: Tree) -> Layout | None:
-    folders = grouped((os.path.dirname(file), file) for file in with_suffix(tree.files, ".xml"))
+    folders = by_folder(with_suffix(tree.files, ".xml"))
     labels = [
         file
         for files in folders.values()
@@ -40,17 +57,14 @@ def find_voc(tree: Tree) -> Layout | None:
 def _split_lists(tree: Tree) -> dict[str, dict[str, list[str]]]:
     """For each folder that has lists (one a year in VOCdevkit), the list files of each split."""
     homes: dict[str, list[str]] = {}
-    texts = with_suffix(tree.surroundings, ".txt")
-    for folder, files in grouped((os.path.dirname(file), file) for file in texts).items():
+    for folder, files in by_folder(with_suffix(tree.surroundings, ".txt")).items():
         path = Path(folder)
         if (fold(path.parent.name), fold(path.name)) == ("imagesets", "main"):
             homes[str(path.parent.parent)] = files
         elif fold(path.name) in ("imagesets", "splits"):
             homes.setdefault(str(path.parent), files)
         elif folder == tree.base:
-            if usual := [
-                file for file in files if split_kind(stem(file)) and "_" not in stem(file)
-            ]:
+            if usual := [file for file in files if is_alias(stem(file))]:
                 homes.setdefault(folder, usual)
     return {home: _lists_by_split(files) for home, files in homes.items()}
 
@@ -62,11 +76,11 @@ def _lists_by_split(files: list[str]) -> dict[str, list[str]]:
     for file in files:
         name = fold(stem(file))
         prefix, _, split = name.rpartition("_")
-        lines = peek(file, 256).decode().splitlines()
-        flagged = _PRESENCE_FLAG.search(lines[0].strip()) if lines else True
-        if not (prefix and flagged):
+        lines = [line.strip() for line in peek(file, 1024).decode().strip().splitlines()]
+        flagged = all(map(_PRESENCE_FLAG.search, lines[:-1] or lines))  # the last may be cut
+        if is_alias(name) or not flagged:
             plain.append((name, file))
-        elif split not in names:
+        elif prefix and split not in names and is_alias(split):
             per_class.append((split, file))
     return grouped(per_class) | grouped(plain)
 
@@ -99,14 +113,12 @@ class _Reader:
             labels = _by_ending([file for file in self.labels if file.startswith(home + os.sep)])
             prefix = year_in(os.path.basename(home))
             prefix = prefix or (os.path.basename(home) if len(homes) > 1 else None)
-            kinds = [split_kind(name) for name in lists]
-            for (name, files), kind in zip(lists.items(), kinds, strict=True):
+            for (name, files), split in zip(lists.items(), usual_names(lists), strict=True):
                 found, absent, faults = _look_up(files, labels)
                 used.update(found)
                 if not (found or absent or faults):
                     problems.append(warning(files[0], "lists no pictures."))
                 elif labels:
-                    split = kind if kind and kinds.count(kind) == 1 else name
                     read = partial(self._read, found, absent, faults, home)
                     sources.append(Source(f"{prefix}_{name}" if prefix else name, split, read))
         if not sources:
@@ -185,13 +197,11 @@ def _look_up(
         except BadFile as bad:
             faults.append(bad.problem)
             continue
+        kind = split_kind(stem(list_file))
         for entry in entries:
             name = entry if _find(entry, labels) else _PRESENCE_FLAG.sub("", entry)
-            # Some lists give a picture's path and then its label file's.
             files = _find(name, labels)
-            files = [
-                f for f in files if split_kind(Path(f).parent.name) == split_kind(stem(list_file))
-            ] or files
+            files = [file for file in files if split_kind(Path(file).parent.name) == kind] or files
             if len(files) > 1:
                 message = f"{name} may be {files[0]} or {files[1]}; give its folder too."
                 faults.append(error(list_file, message))
@@ -204,8 +214,7 @@ def _look_up(
 
 def _unlabelled(name: str, list_file: str, pictures: dict[str, list[str]], home: str) -> Picture:
     if files := _find(name, pictures):
-        problem = warning(files[0], "has no label file, so it counts as having no objects.")
-        return Picture(files[0], list_file, problems=[problem])
+        return Picture(files[0], list_file, problems=[warning(files[0], NO_LABEL_FILE)])
     file = os.path.join(home, without_picture_suffix(name) + ".jpg")
     problem = error(list_file, f"lists {name}, which has neither a picture nor a label file.")
     return Picture(file, list_file, problems=[problem])
@@ -244,13 +253,9 @@ def _fill(picture: Picture, root: Element) -> None:
             name = (element.findtext("name") or "").strip()
             if not name:
                 raise ValueError("it has no <name>")
-            box, difficult = _box(element), flag(element.findtext("difficult") or "")
+            picture.add(name, _box(element), flag(element.findtext("difficult") or ""))
         except ValueError as fault:
             picture.problems.append(error(picture.label_file, f"object {place}: {fault}."))
-            continue
-        picture.boxes.append(box)
-        picture.names.append(name)
-        picture.difficult.append(difficult)
 
 
 def _box(element: Element) -> Box:
@@ -261,7 +266,7 @@ def _box(element: Element) -> Box:
     if not all(texts):
         raise ValueError(f"its <bndbox> has no <{_CORNERS[texts.index('')]}>")
     left, top, right, bottom = map(number, texts)
-    if left > right or top > bottom:
+    if left >= right + 1 or top >= bottom + 1:
         return left, top, right, bottom  # as it is, so that it is reported as inverted
     return _zero_based(left), _zero_based(top), right, bottom
 

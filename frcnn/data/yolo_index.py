@@ -15,6 +15,8 @@ from frcnn.data.text import decode, peek, read_bytes, read_lines
 from frcnn.data.tree import Tree, fold, walk, with_suffix
 
 _INDEX_KEY = re.compile(rb"""(^|[{,])\s*["']?(names|nc)["']?\s*[:=]""", re.I | re.M)
+_ROW = re.compile(rb"^[ \t]*\d[\d.]*([ \t,;]+[-+.\d][-+.\deE]*){4}", re.MULTILINE)
+_NOTES = ("readme.", "license.", "licence.", "notes.")
 _SPLIT_KEY = re.compile(r"[a-z]+[_-]?\d*")
 _NAME_FILES = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "_darknet.labels")
 
@@ -41,12 +43,22 @@ def find_index(tree: Tree) -> Index | None:
     return indexes[0] if indexes else None
 
 
-def is_name_file(file: str) -> bool:
-    return fold(os.path.basename(file)) in _NAME_FILES or fold(file).endswith(".names")
+def has_rows(file: str) -> bool:
+    return bool(_ROW.search(peek(file, 512)))
+
+
+def label_files(files: list[str]) -> list[str]:
+    """The text files, but for class names and notes."""
+    return [
+        file
+        for file in with_suffix(files, ".txt")
+        if not fold(os.path.basename(file)).startswith(_NAME_FILES + _NOTES) or has_rows(file)
+    ]
 
 
 def names_from_files(files: list[str]) -> dict[UserId, str]:
-    lists = {tuple(line for _, line in read_lines(f)): f for f in files if is_name_file(f)}
+    named = (f for f in files if fold(os.path.basename(f)) in _NAME_FILES or f.endswith(".names"))
+    lists = {tuple(line for _, line in read_lines(f)): f for f in named if not has_rows(f)}
     if len(lists) > 1:
         first, second, *_ = lists.values()
         raise BadFile(first, f"and {second} list different classes; keep the right one.")
@@ -64,17 +76,17 @@ def resolve(written: str, bases: list[str]) -> str | None:
     last = max((n for n, part in enumerate(parts) if split_kind(part)), default=len(parts) - 1)
     endings = ["/".join(parts[n:]) for n in range(max(last, 0) + 1)]
     endings.insert(1 if written.startswith("..") else 0, written)
-    found = (_existing(os.path.join(base, ending)) for ending in endings for base in bases)
+    found = (as_on_disk(os.path.join(base, ending)) for ending in endings for base in bases)
     return next(filter(None, found), None)
 
 
-def _existing(path: str) -> str | None:
+def as_on_disk(path: str) -> str | None:
     """The path as the disk spells it, in any letter case."""
     path = os.path.normpath(path)
     if os.path.lexists(path):
         return path
     parent, name = os.path.split(path)
-    folder = _existing(parent) if name and parent else None
+    folder = as_on_disk(parent) if name and parent else None
     if folder is None or not os.path.isdir(folder) or not os.access(folder, os.R_OK):
         return None
     return next(
@@ -117,7 +129,11 @@ def _paths(value: Any, key: str, path: str) -> list[str]:
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in values):
         raise BadFile(path, f"`{key}` must be a path or a list of paths.")
-    return [item for item in values if item.strip().lower() not in ("", "null", "none", "~")]
+    return [
+        item.strip().replace("\\", "/")
+        for item in values
+        if item.strip().lower() not in ("", "null", "none", "~")
+    ]
 
 
 def _names(value: Any, path: str) -> dict[UserId, str]:

@@ -63,10 +63,13 @@ def interval(figure: float, resampled: ArrayLike, lowest: float = 0.0) -> Interv
 
 def fingerprint(annotations: Annotations) -> str:
     """Equal for two splits of the same objects, wherever they are stored."""
-    names = np.array(annotations.classes, dtype=object)[annotations.labels]
-    columns = (image_ranks(annotations)[annotations.image_index], names, annotations.ignore)
-    rows = zip(*(column.tolist() for column in (*columns, annotations.boxes)), strict=True)
-    return hashlib.sha256(repr((len(annotations), sorted(rows))).encode()).hexdigest()
+    names, labels = np.unique(
+        np.array(annotations.classes)[annotations.labels], return_inverse=True
+    )
+    images = image_ranks(annotations)[annotations.image_index]
+    rows = np.vstack([annotations.boxes.T, annotations.ignore, labels, images])
+    heading = repr((len(annotations), names.tolist())).encode()
+    return hashlib.sha256(heading + rows[:, np.lexsort(rows)].tobytes()).hexdigest()
 
 
 def _draws(annotations: Annotations) -> NDArray[np.int32]:

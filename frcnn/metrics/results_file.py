@@ -2,9 +2,10 @@
 
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from operator import attrgetter
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 
 import msgspec
@@ -53,8 +54,8 @@ def read_results(
     `labels_by_id` adds further ids of classes, where two categories share a name.
     """
     rows = _decode(path)
-    boxes = np.fromiter(map(attrgetter("bbox"), rows), (np.float64, 4), len(rows))
-    scores = np.fromiter(map(attrgetter("score"), rows), np.float64, len(rows))
+    boxes = np.fromiter(chain.from_iterable(row.bbox for row in rows), np.float64).reshape(-1, 4)
+    scores = np.array([row.score for row in rows], np.float64)
     _check_boxes(path, boxes, scores, annotations)
     boxes[:, 2:] += boxes[:, :2]
 
@@ -115,11 +116,13 @@ def _refusal(path: Path, bad: Flags, problem: str) -> UserError:
 def _indices(given: list[Id], *namings: Iterable[tuple[int, UserId]]) -> Ints:
     """Each id's index in the first naming that has it, or -1.
 
-    7, "7" and "007" are alike, where that leaves no doubt.
+    7, "7" and "007" are alike, as are "Cat" and "cat", where that leaves no doubt.
     """
     index_of: dict[Id, int] = dict.fromkeys(given, -1)
     for naming in map(list, namings):
-        for spelling in (str, _plain_number):
+        if -1 not in index_of.values():
+            break
+        for spelling in (str, _plain):
             places = defaultdict(set)
             for index, name in naming:
                 places[spelling(name)].add(index)
@@ -129,5 +132,6 @@ def _indices(given: list[Id], *namings: Iterable[tuple[int, UserId]]) -> Ints:
     return np.fromiter(map(index_of.__getitem__, given), np.int64, len(given))
 
 
-def _plain_number(value: object) -> str:
-    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", str(value).strip())
+def _plain(value: object) -> str:
+    text = unicodedata.normalize("NFC", str(value)).strip().casefold()
+    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", text)

@@ -60,6 +60,7 @@ def confusion_table(mistakes: Mistakes, shown: Flags) -> dict[str, Any]:
     axis |= {_OTHERS: "other classes"} if len(trouble) > len(kept) else {}
     labels = [*axis, NOTHING]
     return {
+        "merged": len(kept) if _OTHERS in axis else None,
         "names": list(axis.values()),
         "counts": [[merged[true, given] for given in labels] for true in labels],
     }

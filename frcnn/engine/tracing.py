@@ -85,7 +85,10 @@ def _try_again(
     images: Tensor,
 ) -> Tensor:
     """[images, G] which objects pass a stage under other settings."""
-    first, truth = stages.first, GroundTruth._make(_rows(truth, images))
+    first, truth = (
+        stages.first,
+        GroundTruth(*_rows((truth.boxes, truth.labels, truth.is_object), images)),
+    )
     if stage == funnel.PROPOSAL_KEPT:
         anchors = first.anchors._replace(on_picture=first.anchors.on_picture[images])
         logits, deltas = _rows((first.logits, first.deltas), images)
@@ -107,7 +110,8 @@ def _second_stage(stages: Stages, truth: GroundTruth, min_score: float) -> tuple
     """[B, G] whether a proposal that names its class covers an object: as it is, and refined."""
     proposals = stages.first.proposals
     batch = torch.arange(len(truth.labels), device=truth.labels.device)[:, None]
-    before, after = [], []
+    before: list[Tensor] = []
+    after: list[Tensor] = []
     for objects, labels in zip(
         truth.boxes.split(_OBJECTS_AT_ONCE, 1), truth.labels.split(_OBJECTS_AT_ONCE, 1), strict=True
     ):

@@ -112,18 +112,19 @@ def _for_training(stage: int, lost: NDArray, every: NDArray, config: ModelConfig
 def _fitted_anchors(sides: NDArray, config: ModelConfig) -> Tree:
     """As many sizes and ratios as before, spread over those of the objects."""
     width, height = sides.astype(np.float64).clip(1).T
-    shape = np.shape(config.anchors.sizes)
-    sizes = np.geomspace(*np.percentile(np.sqrt(width * height), (5, 95)), np.prod(shape) * 2 + 1)
-    ratios = np.geomspace(
-        *np.percentile(height / width, (2, 98)), len(config.anchors.ratios) * 2 + 1
-    )
-    fitted = {"anchors.sizes": sizes[1::2].round().astype(int).reshape(shape).tolist()}
-    if (
-        ratios[1] < min(config.anchors.ratios) / 1.5
-        or ratios[-2] > max(config.anchors.ratios) * 1.5
-    ):
-        fitted["anchors.ratios"] = [float(f"{ratio:.2g}") for ratio in ratios[1::2]]
+    now = config.anchors
+    sizes = _spread(np.sqrt(width * height), np.size(now.sizes))
+    ratios = _spread(height / width, len(now.ratios))
+    fitted = {"anchors.sizes": sizes.round().astype(int).reshape(len(now.sizes), -1).tolist()}
+    if ratios[0] < min(now.ratios) / 1.5 or ratios[-1] > max(now.ratios) * 1.5:
+        fitted["anchors.ratios"] = [float(f"{ratio:.2g}") for ratio in ratios]
     return _differing(config, fitted)
+
+
+def _spread(values: NDArray, count: int) -> NDArray:
+    """The middles of `count` equal steps, on a log scale, across all but the outliers."""
+    low, high = np.percentile(values, (2, 98))
+    return np.geomspace(low, high, 2 * count + 1)[1::2]
 
 
 def _raised(count: int, least: int) -> int:

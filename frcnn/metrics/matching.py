@@ -67,8 +67,9 @@ class Matching:
         check_finite(annotations, results)
         images = image_ranks(annotations)[results.image_index]
         order = np.lexsort((images, -results.scores, results.labels))
-        columns = (results.image_index, results.boxes, results.scores, results.labels)
-        return cls(annotations, Results(*(column[order] for column in columns)), order)
+        return cls(
+            annotations, Results(*(column[order] for column in vars(results).values())), order
+        )
 
     @cached_property
     def class_rows(self) -> list[slice]:

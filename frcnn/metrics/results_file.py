@@ -102,7 +102,8 @@ def _check_boxes(path: Path, boxes: Floats, scores: Floats, annotations: Annotat
     finite = np.isfinite(boxes).all(axis=1) & np.isfinite(scores)
     if not finite.all():
         raise _refusal(path, ~finite, "the box or score is not a finite number.")
-    if (inverted := (boxes[:, 2:] < 0).any(axis=1)).any():
+    inverted = (boxes[:, 2] < 0) | (boxes[:, 3] < 0)
+    if inverted.any():
         raise _refusal(path, inverted, "a side is negative. A bbox is [x, y, width, height].")
     if 0 < boxes.max(initial=0) <= 1 < annotations.boxes.max(initial=0):
         raise UserError(f"{path}: no coordinate is above 1, so they look normalised. Give pixels.")

@@ -75,12 +75,12 @@ def _place(values: ArrayLike, span: Range, start: float, end: float) -> NDArray[
     return start + np.interp(np.asarray(values), span, (0, 1)) * (end - start)
 
 
-def _ticks(span: Range) -> NDArray[np.float64]:
+def _ticks(span: Range) -> list[float]:
     """At most six round values."""
     low, high = span
     decade = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(decade * factor for factor in (1, 2, 5, 10) if (high - low) / decade / factor < 6)
-    return np.arange(math.ceil(low / step), math.floor(high / step + 1e-9) + 1) * step
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
 
 
 def _short(value: float) -> str:

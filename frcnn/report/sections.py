@@ -23,7 +23,7 @@ def class_rows(
 ) -> list[dict[str, Any]]:
     """The classes that have objects, the weakest first, with PR curves at IoU 0.5 and 0.75."""
     rows = []
-    for label in np.flatnonzero(matching.object_counts[0]):
+    for label in np.flatnonzero(matching.object_counts[0]).tolist():
         name, objects = matching.annotations.classes[label], int(matching.object_counts[0, label])
         outcomes = matching.outcomes[0, ::5, matching.class_rows[label]]
         curves = np.array([_precisions(ranked, objects) for ranked in outcomes])

@@ -16,11 +16,12 @@ from frcnn.data.coco_file import CocoFile, Id, Image, read_coco_file
 from frcnn.data.coco_pictures import locate_pictures
 from frcnn.data.problems import Problem, counted, error, listed, warning
 from frcnn.data.sources import Layout, Reading, Source
-from frcnn.data.split_names import folder_kind, split_kind, usual_names
+from frcnn.data.split_names import folder_kind, own_kind, split_kind, usual_names
 from frcnn.data.text import peek
 from frcnn.data.tree import Tree, fold, stem, with_suffix
 
-_COCO_KEY = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]')
+_COCO_KEY = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]')
+_PEEK = 2**22  # bytes; the categories may come first
 _NO_BOXES = ("captions", "image_info", "panoptic")
 _OTHER_TASKS = ("person_keypoints", "stuff", "labels")  # left aside where instances exist
 _BACKGROUND = ("background", "n/a")
@@ -46,7 +47,7 @@ def find_coco(tree: Tree) -> Layout | None:
 
 def _is_coco(file: str) -> bool:
     """A damaged file with a usual name counts too, so that its split is not silently lost."""
-    name, start = fold(stem(file)), peek(file, 2**18)
+    name, start = fold(stem(file)), peek(file, _PEEK)
     if name.startswith(_NO_BOXES) or start.startswith(b"["):
         return False
     in_place = fold(Path(file).parent.name) == "annotations" and split_kind(name)
@@ -59,7 +60,7 @@ def _name(file: str, tree: Tree) -> str:
     if split_kind(name):
         return name
     folder = os.path.dirname(file)
-    kind = folder_kind(folder, tree.base) or split_kind(os.path.basename(folder))
+    kind = folder_kind(folder, tree.base) or own_kind(folder)
     return kind or name.strip("_").removesuffix(".coco")
 
 

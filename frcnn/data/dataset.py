@@ -183,13 +183,13 @@ def _sources_named(name: str, sources: Sequence[Source]) -> list[Source]:
 
 
 def _spelled(name: str, sources: Sequence[Source]) -> list[Source]:
-    if exact := [source for source in sources if name in (fold(source.name), fold(source.split))]:
-        return exact
-    kind, year = split_kind(name), year_in(name)
-    if kind == "trainval":
+    found = [source for source in sources if name in (fold(source.name), fold(source.split))]
+    if not found and is_alias(name):
+        years = (year_in(name), None)
+        same_kind = (source for source in sources if source.split == split_kind(name))
+        found = [s for s in same_kind if years[0] is None or year_in(s.name) in years]
+    if "trainval" in name:  # a year that has no such list still has its two halves
         halves = "+".join(name.replace("trainval", half) for half in ("train", "val"))
-        if "trainval" in name and (found := _sources_named(halves, sources)):
-            return found
-    if not is_alias(name):
-        return []
-    return [s for s in sources if s.split == kind and (not year or year_in(s.name) in (year, None))]
+        covered = {year_in(source.name) for source in found}
+        found += [s for s in _sources_named(halves, sources) if year_in(s.name) not in covered]
+    return found

@@ -8,7 +8,7 @@ import numpy as np
 
 from frcnn.annotations import Annotations, UserId
 from frcnn.data.problems import Problem
-from frcnn.data.split_names import folder_kind, split_kind
+from frcnn.data.split_names import folder_kind, own_kind
 from frcnn.data.tree import Tree, stem
 
 Box = tuple[float, float, float, float]
@@ -103,6 +103,6 @@ def split_by_folder(tree: Tree, paths: Sequence[Sequence[str]]) -> list[str]:
         next(filter(None, (folder_kind(os.path.dirname(p), tree.base) for p in pair)), None)
         for pair in paths
     ]
-    lone = split_kind(os.path.basename(tree.folder)) if not any(kinds) else None
+    lone = own_kind(tree.folder) if not any(kinds) else None
     rest = "other" if "train" in kinds else lone or "train"
     return [kind or rest for kind in kinds]

@@ -31,10 +31,17 @@ def usual_names(names: Collection[str]) -> list[str]:
     return [kind if kind and kinds.count(kind) == 1 else name for name, kind in pairs]
 
 
+@lru_cache(maxsize=4096)
 def folder_kind(folder: str, base: str) -> str | None:
-    """The split that the folders below `base` name; the outermost counts."""
+    """The split that the folders below `base` name: `train_data/valid/images` is "val"."""
     parts = folder.removeprefix(base).split(os.sep)
-    return next(filter(None, map(split_kind, parts)), None)
+    return next(filter(None, map(split_kind, [*filter(is_alias, parts), *parts])), None)
+
+
+def own_kind(folder: str) -> str | None:
+    """The split that this very folder is: "val" for `valid`, but None for `test_run`."""
+    name = os.path.basename(folder)
+    return split_kind(name) if is_alias(name) else None
 
 
 def year_in(name: str) -> str | None:

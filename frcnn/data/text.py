@@ -7,6 +7,7 @@ import re
 from frcnn.data.limits import MAX_TEXT_BYTES
 from frcnn.data.problems import BadFile
 
+_CR_TO_LF, _NOT_ASCII = bytes.maketrans(b"\r", b"\n"), bytes([0, *range(128, 256)])
 _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
 _FLAGS = dict.fromkeys(("", "false", "no", "none", "unspecified"), False) | dict.fromkeys(
     ("true", "yes"), True
@@ -46,7 +47,7 @@ def peek(path: str, size: int) -> bytes:
     """The ASCII at the start of a file, to tell what kind it is."""
     try:
         with open(path, "rb") as file:
-            return file.read(size).translate(None, bytes([0, *range(128, 256)])).lstrip()
+            return file.read(size).translate(_CR_TO_LF, _NOT_ASCII).lstrip()
     except OSError:
         return b""
 

@@ -76,8 +76,9 @@ def _lists_by_split(files: list[str]) -> dict[str, list[str]]:
     for file in files:
         name = fold(stem(file))
         prefix, _, split = name.rpartition("_")
-        lines = [line.strip() for line in peek(file, 1024).decode().strip().splitlines()]
-        flagged = all(map(_PRESENCE_FLAG.search, lines[:-1] or lines))  # the last may be cut
+        lines = re.split(r"\s*\n\s*", peek(file, 1024).decode().strip())
+        whole = filter(None, lines[:-1] or lines)  # the last line may be cut short
+        flagged = all(map(_PRESENCE_FLAG.search, whole))
         if is_alias(name) or not flagged:
             plain.append((name, file))
         elif prefix and split not in names and is_alias(split):

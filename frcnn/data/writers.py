@@ -17,6 +17,7 @@ import yaml
 from numpy.typing import ArrayLike
 
 from frcnn.data.images import PICTURE_SUFFIXES, Size
+from frcnn.data.tree import stem
 from frcnn.errors import UserError
 from frcnn.files import replacing, write_atomically
 
@@ -42,9 +43,9 @@ class LabelWriter:
     ) -> None:
         """Put the picture `file` at images/`name`. `boxes` are xyxy in its upright `size`."""
         parts = [part.lstrip(".") for part in PurePath(name).parts if part.strip("./\\")]
-        wanted = PurePath(*parts)
-        if wanted.suffix.lower() not in PICTURE_SUFFIXES:
-            wanted = wanted.with_name(f"{wanted.name}.jpg")
+        suffix = PurePath(name).suffix
+        suffix = suffix if suffix.lower() in PICTURE_SUFFIXES else ".jpg"
+        wanted = PurePath(*parts[:-1], stem(parts[-1]) + suffix)
         # a.jpg and a.png cannot share one label file, so the second becomes a-2.png.
         names = (wanted.with_stem(f"{wanted.stem}-{n}") if n > 1 else wanted for n in count(1))
         free = next(name for name in names if not self._taken(name))
@@ -120,7 +121,8 @@ class _VocWriter(LabelWriter):
             _add_texts(SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=right, ymax=bottom)
         ElementTree.indent(root)
         _write_new(self._label_file(name), ElementTree.tostring(root, "unicode") + "\n")
-        self._list.write(f"{name.with_suffix('').as_posix()}\n")
+        entry = name.with_suffix("").as_posix()
+        self._list.write(f"./{entry}\n" if entry.startswith("#") else f"{entry}\n")  # no comment
 
 
 class _YoloWriter(LabelWriter):

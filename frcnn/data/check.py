@@ -12,8 +12,8 @@ from frcnn.data.dataset import Dataset
 from frcnn.data.images import Inspection
 from frcnn.data.picture_checks import Inspections, Progress, inspect_all, with_true_sizes
 from frcnn.data.problems import Problem, bulleted, counted, error, listed, raise_errors, warning
-from frcnn.data.repeats import repeated_pictures
 from frcnn.data.selection import without
+from frcnn.data.shared_pictures import repeated_pictures
 from frcnn.data.splits import HELD_OUT
 from frcnn.data.tree import by_folder
 

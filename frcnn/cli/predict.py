@@ -11,6 +11,7 @@ tile=1024 cuts larger pictures into overlapping squares of that many pixels.
 
 import logging
 import shlex
+from functools import partial
 from typing import Any, Literal
 
 from frcnn.cli.outputs import unused_output
@@ -23,7 +24,7 @@ class Options(Section, frozen=True):
     checkpoint: PathText
     source: PathText
     output: PathText | None = None
-    threshold: Fraction | dict[Any, Fraction] | None = None
+    threshold: Fraction | dict[str, Fraction] | None = None
     draw: bool = True
     labels: Literal["coco", "voc", "yolo"] | None = None
     tile: Count | None = None
@@ -48,19 +49,13 @@ def run(options: Options) -> int:
     predictor = load(
         options.checkpoint, options.device, precision=options.precision, overrides=overrides
     )
-    threshold = options.threshold
-    if isinstance(threshold, dict):  # a class named 7 arrives as a number
-        threshold = {str(name): score for name, score in threshold.items()}
-
-    def stream(pictures: Any) -> Any:
-        return predictor.stream(
-            pictures,
-            threshold=threshold,
-            tile=options.tile,
-            tile_overlap=options.tile_overlap,
-            batch_size=options.batch_size,
-        )
-
+    stream = partial(
+        predictor.stream,
+        threshold=options.threshold,
+        tile=options.tile,
+        tile_overlap=options.tile_overlap,
+        batch_size=options.batch_size,
+    )
     tally = predict_into(output, sources, stream, predictor.classes, options.draw, options.labels)
     done = counted(len(sources) - tally.failures, "picture")
     log.info("%s in %s: %s", counted(tally.detections, "detection"), done, output / PREDICTIONS)

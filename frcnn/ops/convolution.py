@@ -53,7 +53,7 @@ def _winograd_pays(features: Tensor, weight: Tensor) -> bool:
     """Narrow layers are too cheap to repay the features' transform, small maps the weights'."""
     batch, _, height, width = features.shape
     tiles = batch * math.ceil(height / winograd.TILE) * math.ceil(width / winograd.TILE)
-    return min(weight.shape[:2]) >= 128 and tiles >= 150 and min(height, width) >= 6
+    return min(weight.shape[:2]) >= 128 and tiles >= 120 and min(height, width) >= 6
 
 
 class _Layer(torch.autograd.Function):

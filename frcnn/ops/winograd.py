@@ -19,43 +19,54 @@ from frcnn.ops import onednn
 TILE, WINDOW = 4, 6
 # With infinity. These round less than the usual 0, 1, -1, 2, -2.
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
-_BAND_VALUES = 600 * 256  # tiles x channels worked on at a time, to stay in the cache
+_BAND_VALUES = 256 * 256  # tiles x channels worked on at a time, to stay in the cache
+Band = tuple[slice, slice]  # images, and rows of pixels
 
 
 def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
     """Features [B, C, H, W] convolved with weight [O, C, 3, 3]: [B, O, H, W], channels-last."""
     batch, channels, height, width = features.shape
-    windows = _Tiling.of(features, border=1)
-    rows, columns = math.ceil(height / TILE), math.ceil(width / TILE)
-    output = features.new_empty(batch * rows, TILE, columns, TILE, len(weight))
-    band_rows = _even_share(batch * rows, _BAND_VALUES // (columns * channels))
-    kernels = _KERNEL(_Tiling.stacked(weight.permute(0, 2, 3, 1).flatten(1, 2)))
-    packed = onednn.pack(kernels.transpose(0, 1), band_rows * columns)
-    bands = zip(output.split(band_rows), windows.corners.split(band_rows * columns), strict=True)
-    for band, corners in bands:
-        products = onednn.times_transposed(_INPUT(windows._replace(corners=corners)), packed)
-        tiles = _OUTPUT(_Tiling.stacked(products))
-        tiles = tiles.view(-1, columns, TILE, TILE, len(weight)).transpose(1, 2)
-        torch.add(tiles, 0 if bias is None else bias, out=band)
+    packed = onednn.pack(
+        _KERNEL(_Tiling.stacked(weight.permute(0, 2, 3, 1).flatten(1, 2))).transpose(0, 1),
+        _BAND_VALUES // channels + 1,
+    )
+    output = features.new_empty(batch, height, width, len(weight))
+    for band in _bands(features):
+        products = onednn.times_transposed(_INPUT(_Tiling.of(features, band, border=1)), packed)
+        tiles, target = _OUTPUT(_Tiling.stacked(products)), output[band]
+        del products
+        shape = len(target), -1, math.ceil(width / TILE), TILE, TILE, len(weight)
+        pixels = tiles.view(shape).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        torch.add(pixels[:, : target.shape[1], :width], 0 if bias is None else bias, out=target)
         if relu:
-            band.relu_()
-    output = output.view(batch, rows * TILE, columns * TILE, -1)[:, :height, :width]
-    return output.contiguous().permute(0, 3, 1, 2)
+            target.relu_()
+    return output.permute(0, 3, 1, 2)
 
 
 def weight_gradient(features: Tensor, gradient: Tensor) -> Tensor:
     """The weight's gradient [O, C, 3, 3], given the output's [B, O, H, W]."""
     channels = features.shape[1]
-    windows, tiles = _Tiling.of(features, border=1), _Tiling.of(gradient, border=0)
     total = features.new_zeros(gradient.shape[1], 9, channels)
-    count = len(tiles.corners)
-    for band in torch.arange(count).split(_even_share(count, _BAND_VALUES // channels)):
+    for band in _bands(features):
         kernels = onednn.transposed_times(
-            _OUTPUT_GRADIENT(tiles._replace(corners=tiles.corners[band])),
-            _INPUT(windows._replace(corners=windows.corners[band])),
+            _OUTPUT_GRADIENT(_Tiling.of(gradient, band, border=0)),
+            _INPUT(_Tiling.of(features, band, border=1)),
         )
         total += _KERNEL_GRADIENT(_Tiling.stacked(kernels))
     return total.view(-1, 3, 3, channels).permute(0, 3, 1, 2)
+
+
+def _bands(features: Tensor) -> list[Band]:
+    """Rows of a large map, or several small maps whole."""
+    batch, channels, height, width = features.shape
+    tile_rows = math.ceil(height / TILE)
+    fitting = _BAND_VALUES // (math.ceil(width / TILE) * channels)
+    images, rows = _even_share(batch, fitting // tile_rows), TILE * _even_share(tile_rows, fitting)
+    return [
+        (slice(first, first + images), slice(top, min(top + rows, height)))
+        for first in range(0, batch, images)
+        for top in range(0, height, rows)
+    ]
 
 
 def _even_share(count: int, most: int) -> int:
@@ -70,14 +81,17 @@ class _Tiling(NamedTuple):
     corners: Tensor  # [T] int32, the row of each patch's top left pixel
 
     @classmethod
-    def of(cls, features: Tensor, border: int) -> "_Tiling":
-        _, channels, height, width = features.shape
-        padding = (0, 0, border, border + -width % TILE, border, border + -height % TILE)
-        padded = features.permute(0, 2, 3, 1)
-        padded = F.pad(padded, padding) if any(padding) else padded
-        pixels = padded.contiguous().view(-1, channels)
+    def of(cls, features: Tensor, band: Band, border: int) -> "_Tiling":
+        """The tiles of one band, each with this many pixels around it; zeros beyond the map."""
+        (images, rows), (_, channels, height, width) = band, features.shape
+        count = rows.stop - rows.start
+        top, bottom = rows.start - border, rows.stop + -count % TILE + border
+        inside = features.permute(0, 2, 3, 1)[images, max(top, 0) : bottom]
+        sides = (border, -width % TILE + border, max(-top, 0), max(bottom - height, 0))
+        padded = (F.pad(inside, (0, 0, *sides)) if any(sides) else inside).contiguous()
+        pixels = padded.view(-1, channels)
         index = torch.arange(len(pixels), dtype=torch.int32).view(padded.shape[:3])
-        return cls(pixels, padded.shape[2], index[:, :height:TILE, :width:TILE].flatten())
+        return cls(pixels, padded.shape[2], index[:, :count:TILE, :width:TILE].flatten())
 
     @classmethod
     def stacked(cls, patches: Tensor) -> "_Tiling":

@@ -16,7 +16,7 @@ EDGE_SLACK = 0.5  # pixels; rounding in labelling tools overhangs by less
 def box_errors(split: Annotations, label_files: Mapping[str, str]) -> Iterator[Problem]:
     """Faults that need no picture to see, and that make labels unusable."""
     boxes = split.boxes
-    finite = (np.abs(boxes) < np.finfo(np.float32).max).all(1)
+    finite = np.all(np.abs(boxes) < np.finfo(np.float32).max, axis=1)
     inverted = finite & (boxes[:, 2:] < boxes[:, :2]).any(1)
     for rows, fault in (
         (~finite, "coordinates that are not finite"),
@@ -50,7 +50,7 @@ def normalised_errors(split: Annotations, label_files: Mapping[str, str]) -> Ite
 def box_warnings(split: Annotations, label_files: Mapping[str, str]) -> Iterator[Problem]:
     """Boxes that training clips or leaves out, or that look like slips."""
     boxes, frames = split.boxes, split.sizes[split.image_index][:, ::-1]
-    known = (frames > 1).any(1)  # else the picture is needed to tell
+    known = frames.max(1, initial=0) > 1  # else the picture is needed to tell
     limits = np.where(known[:, None], frames, np.inf)
     sound = np.isfinite(boxes).all(1) & (boxes[:, 2:] >= boxes[:, :2]).all(1)
     with np.errstate(invalid="ignore"):

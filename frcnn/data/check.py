@@ -11,14 +11,23 @@ from frcnn.data.class_checks import class_warnings
 from frcnn.data.dataset import Dataset
 from frcnn.data.images import Inspection
 from frcnn.data.picture_checks import Inspections, Progress, inspect_all, with_true_sizes
-from frcnn.data.problems import Problem, bulleted, counted, error, listed, raise_errors, warning
+from frcnn.data.problems import (
+    Problem,
+    bulleted,
+    counted,
+    error,
+    left_out,
+    left_out_together,
+    raise_errors,
+    warning,
+)
 from frcnn.data.selection import without
 from frcnn.data.shared_pictures import repeated_pictures
 from frcnn.data.splits import HELD_OUT
 from frcnn.data.tree import by_folder
 
 log = logging.getLogger(__name__)
-_MOST_UNLISTED = 50  # a folder with more gets one problem for all of them
+_UNLISTED = "in no split, with no labels"
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,8 @@ def require_usable(
     pictures, unless they are most of it. So does a share that was held out of training.
     """
     inspections = inspect_all((file for split in splits for file in split.files), thorough=False)
-    usable, errors = [], []
+    usable = []
+    errors: list[Problem] = []
     for place, split in enumerate(splits):
         bad = {f: seen for f in split.files if isinstance(seen := inspections[f], Problem)}
         may_skip = (skip_unreadable and place == 0) or split.name == HELD_OUT
@@ -65,14 +75,12 @@ def require_usable(
             errors += bad.values()
         usable.append(without(split, set(bad)))
     if skip_unreadable and not errors and usable[0].ignore.all():
-        errors.append(
-            error(dataset.tree.root, f"the split {usable[0].name} has no objects to learn.")
-        )
+        message = f"the split {usable[0].name} has no objects to learn."
+        errors.append(error(dataset.tree.root, message))
     usable, problems = _examine(dataset, usable, inspections)
     raise_errors([*errors, *problems])
-    if warnings := [
-        p for p in dict.fromkeys([*problems, *dataset.problems]) if p.severity == "warning"
-    ]:
+    noted = dict.fromkeys([*problems, *dataset.problems])
+    if warnings := [problem for problem in noted if problem.severity == "warning"]:
         count = counted(len(warnings), "warning")
         log.warning("The data has %s; `frcnn check` lists all.%s", count, bulleted(warnings, 5))
     return usable
@@ -100,10 +108,7 @@ def _unlisted_pictures(dataset: Dataset) -> Iterator[Problem]:
     folders = {os.path.dirname(file) for file in used}
     unused = by_folder(file for file in dataset.tree.pictures if file not in used)
     for folder, files in unused.items():
-        if folder in folders and len(files) <= _MOST_UNLISTED:
-            yield from (
-                warning(file, "has no labels in any split, so it is left out.") for file in files
-            )
-        elif folder in folders or dataset.tree.base == dataset.tree.root:
-            count, names = counted(len(files), "picture"), listed([*map(os.path.basename, files)])
-            yield warning(folder, f"holds {count} with no labels in any split: {names}.")
+        if folder in folders:
+            yield from left_out(folder, files, _UNLISTED)
+        elif dataset.tree.base == dataset.tree.root:  # else it is only a neighbour
+            yield left_out_together(folder, files, _UNLISTED)

@@ -17,10 +17,12 @@ from frcnn.data.coco_pictures import locate_pictures
 from frcnn.data.problems import Problem, counted, error, listed, warning
 from frcnn.data.sources import Layout, Reading, Source
 from frcnn.data.split_names import folder_kind, own_kind, split_kind, usual_names
-from frcnn.data.text import peek
+from frcnn.data.text import class_name, peek
 from frcnn.data.tree import Tree, fold, stem, with_suffix
 
-_COCO_KEY = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]')
+_COCO_LIST = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]')
+_COCO_RECORD = re.compile(rb'"(file_name|coco_url|bbox|segmentation|categories)"')
+_LARGE = 2**25  # bytes; a smaller file is read in a tenth of a second
 _PEEK = 2**22  # bytes; the categories may come first
 _NO_BOXES = ("captions", "image_info", "panoptic")
 _OTHER_TASKS = ("person_keypoints", "stuff", "labels")  # left aside where instances exist
@@ -39,7 +41,7 @@ def find_coco(tree: Tree) -> Layout | None:
     if len(set(names)) < len(names):
         names = [Path(file).relative_to(tree.folder).with_suffix("").as_posix() for file in files]
     sources = [
-        Source(name, usual, partial(_read, file, tree, split_kind(name)))
+        Source(name, usual, partial(_read, file, tree, split_kind(name)), _is_large(file))
         for file, name, usual in zip(files, names, usual_names(names), strict=True)
     ]
     return Layout("COCO", files[0], sources)
@@ -50,9 +52,13 @@ def _is_coco(file: str) -> bool:
     name, start = fold(stem(file)), peek(file, _PEEK)
     if name.startswith(_NO_BOXES) or start.startswith(b"["):
         return False
-    in_place = fold(Path(file).parent.name) == "annotations" and split_kind(name)
-    usual = name.startswith(("instances", "_annotations.coco")) or (in_place and not start)
-    return bool(usual or _COCO_KEY.search(start))
+    if name.startswith(("instances", "_annotations.coco")) or (split_kind(name) and not start):
+        return True
+    return bool(_COCO_LIST.search(start) and _COCO_RECORD.search(start))
+
+
+def _is_large(file: str) -> bool:
+    return os.path.isfile(file) and os.path.getsize(file) > _LARGE
 
 
 def _name(file: str, tree: Tree) -> str:
@@ -152,6 +158,10 @@ def _distinct_images(images: list[Image], path: str, problems: list[Problem]) ->
         if earlier is not image and _file_name(earlier) != _file_name(image):
             both = f"{_file_name(earlier)} and {_file_name(image)}"
             problems.append(error(path, f"{both} share the id {image.id!r}; give each its own."))
+    names = Counter(image.file_name for image in first.values() if image.file_name)
+    if twice := [name for name, count in names.items() if count > 1]:
+        message = "under two ids, so each copy's objects are background in the other"
+        problems.append(warning(path, f"lists {listed(twice)} {message}."))
     return list(first.values())
 
 
@@ -159,7 +169,7 @@ def _category_names(coco: CocoFile, path: str, problems: list[Problem]) -> dict[
     """In the order of the ids, so that the order of the list changes nothing."""
     names: dict[UserId, str] = {}
     for category in coco.categories:
-        name = str(category.name).strip()
+        name = class_name(str(category.name))
         earlier = names.setdefault(_user_id(category.id), name)
         if earlier != name:
             message = f'the categories "{earlier}" and "{name}" share the id {category.id!r}.'

@@ -1,11 +1,10 @@
 """Finding the pictures of a COCO file, which does not say what folder they are in."""
 
 import os
-from collections import Counter
 
 from frcnn.data.pairing import closeness, only_best, shared_start
 from frcnn.data.split_names import folder_kind
-from frcnn.data.tree import Tree, fold
+from frcnn.data.tree import Tree, fold, grouped
 
 _SAMPLE = 50
 
@@ -18,7 +17,7 @@ def locate_pictures(names: list[str], path: str, tree: Tree, kind: str | None) -
     folder = home if beside else _picture_folder(sample, path, tree, kind)
     if folder is None:
         return tuple(f"{home}{os.sep}{name}" for name in names)
-    present = set(tree.pictures)
+    present = set() if beside and tree.is_file else set(tree.pictures)  # spares a walk
     return tuple(
         file
         if (file := f"{folder}{os.sep}{name}") in present
@@ -39,19 +38,22 @@ def _matches(name: str, tree: Tree) -> list[tuple[str, str]]:
 
 
 def _picture_folder(sample: list[str], path: str, tree: Tree, kind: str | None) -> str | None:
-    votes = Counter(folder for name in sample for _, folder in _matches(name, tree))
-    if not votes:
+    held = grouped((folder, name) for name in sample for _, folder in _matches(name, tree))
+    if not held:
         absolute = any(os.path.isabs(name) and os.path.isfile(name) for name in sample)
         return tree.base if absolute else None
-    kinds = {folder: folder_kind(folder, tree.base) for folder in votes}
-    own = [folder for folder in votes if kind and kinds[folder] == kind]
-    likely = own or [folder for folder in votes if 2 * votes[folder] > max(votes.values())]
+    kinds = {folder: folder_kind(folder, tree.base) for folder in held}
+    most = max(map(len, held.values()))
+    own = [folder for folder in held if kind and kinds[folder] == kind]
+    likely = own or [folder for folder, names in held.items() if 2 * len(names) > most]
     home = os.path.dirname(path)
     ranks: dict[str, tuple[int, ...]] = {
-        folder: (kinds[folder] is None, *closeness(home, folder), votes[folder], folder == home)
+        folder: (kinds[folder] is None, *closeness(home, folder), len(held[folder]), folder == home)
         for folder in likely
     }
-    return only_best(ranks, path)
+    # Folders that hold different pictures are not rivals: each has a part of the split.
+    leading = set(held[max(ranks, key=ranks.__getitem__)])
+    return only_best({f: rank for f, rank in ranks.items() if leading & set(held[f])}, path)
 
 
 def _search(name: str, folder: str, tree: Tree, kind: str | None) -> str:
@@ -60,11 +62,11 @@ def _search(name: str, folder: str, tree: Tree, kind: str | None) -> str:
     if os.path.isfile(expected):
         return expected
     matches = _matches(name, tree)
-    found = [file for file, start in matches if start == folder] or [
-        file
-        for file, start in matches
-        if "/" not in name
-        and start.startswith(os.path.dirname(folder) if folder != tree.base else folder)
-        and folder_kind(start, tree.base) in (kind, folder_kind(folder, tree.base))
-    ]
+    found = [file for file, start in matches if start == folder]
+    if not found and "/" not in name:
+        parent = os.path.dirname(folder)
+        scope = parent if parent.startswith(tree.base + os.sep) else folder
+        kinds = (kind, folder_kind(folder, tree.base))
+        inside = ((file, start) for file, start in matches if file.startswith(scope + os.sep))
+        found = [file for file, start in inside if folder_kind(start, tree.base) in kinds]
     return found[0] if len(found) == 1 else expected

@@ -96,8 +96,8 @@ class Dataset:
 def load_dataset(root: str | Path, *, splits: Collection[str] | None = None) -> Dataset:
     """Read the labels under `root`, a folder, a COCO JSON file or a YOLO YAML file.
 
-    If all of `splits` exist, only they are read. Faults in the labels are gathered in
-    `problems`; only a missing or ambiguous layout raises.
+    If all of `splits` exist, others that are slow to read may be skipped. Faults in the labels are
+    gathered in `problems`; only a missing or ambiguous layout raises.
     """
     path = os.path.abspath(os.path.expanduser(root))
     if not os.path.exists(path):
@@ -106,7 +106,8 @@ def load_dataset(root: str | Path, *, splits: Collection[str] | None = None) -> 
     layout = _find_layout(tree)
     named = [_sources_named(name, layout.sources) for name in splits or ()]
     wanted = {source for found in named for source in found} if all(named) else set()
-    readings = {s: _read(s, layout) for s in layout.sources if not wanted or s in wanted}
+    skipped = {s for s in layout.sources if s.skippable and s not in wanted} if wanted else set()
+    readings = {source: _read(source, layout) for source in layout.sources if source not in skipped}
 
     ids: dict[str, UserId] = {}
     for reading in readings.values():

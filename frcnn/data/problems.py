@@ -1,5 +1,6 @@
 """What is wrong with a data set, gathered so that one run reports all of it."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -43,6 +44,18 @@ def listed(items: Sequence[object], most: int = 5, separator: str = ", ") -> str
     """The first few items, and how many more there are."""
     rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return separator.join([*map(str, items[:most]), *rest])
+
+
+def left_out(folder: str, files: Sequence[str], reason: str) -> list[Problem]:
+    """A warning for each file, or one for the folder where they are many."""
+    if len(files) <= 50:
+        return [warning(file, f"is {reason}, so it is left out.") for file in files]
+    return [left_out_together(folder, files, reason)]
+
+
+def left_out_together(folder: str, files: Sequence[str], reason: str) -> Problem:
+    names = listed([os.path.basename(file) for file in files])
+    return warning(folder, f"{counted(len(files), 'file')} left out, being {reason}: {names}.")
 
 
 def bulleted(problems: Sequence[Problem], most: int) -> str:

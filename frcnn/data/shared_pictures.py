@@ -30,9 +30,8 @@ def repeated_pictures(
         same = dict(_same_bytes(first.files, others))
         for file, original in (dict(_alike(first.files, others, thumbnails)) | same).items():
             verb = "is" if file in same else "looks like"
-            yield warning(
-                file, f"in {second.name} {verb} the same picture as {original} in {first.name}."
-            )
+            message = f"in {second.name} {verb} the same picture as {original} in {first.name}."
+            yield warning(file, message)
 
 
 def _same_bytes(originals: Sequence[str], files: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -32,6 +32,7 @@ class Source:
     name: str  # as it is spelled on disk: `val2017`, `2007_test`
     split: str  # the split that it is, or is part of: `val`, `test`
     read: Callable[[], Reading]  # may raise BadFile
+    skippable: bool = False  # else it is read even when unwanted, for the classes it may add
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import unicodedata
 
 from frcnn.data.limits import MAX_TEXT_BYTES
 from frcnn.data.problems import BadFile
 
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _CR_TO_LF, _NOT_ASCII = bytes.maketrans(b"\r", b"\n"), bytes([0, *range(128, 256)])
 _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
 _FLAGS = dict.fromkeys(("", "false", "no", "none", "unspecified"), False) | dict.fromkeys(
@@ -26,7 +28,7 @@ def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 def decode(data: bytes, path: str) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data)).replace(_NO_BREAK_SPACE, " ")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadFile(path, f"line {line} is not UTF-8 text; save the file as UTF-8.") from error
@@ -60,6 +62,11 @@ def number(text: str) -> float:
         return float(text.replace(",", "."))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a number") from None
+
+
+def class_name(text: str) -> str:
+    """As typed, but differences that cannot be seen do not make two classes."""
+    return unicodedata.normalize("NFC", text).replace(_NO_BREAK_SPACE, " ").strip()
 
 
 def flag(text: str) -> bool:

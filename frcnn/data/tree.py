@@ -19,8 +19,8 @@ _DEPTH_BESIDE_A_FILE = 4  # the folder of a lone label file may be a whole home 
 
 
 def fold(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+    """A name whatever its letter case, and however its accents and spaces are encoded."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFKC", name).casefold()
 
 
 def stem(path: str) -> str:
@@ -51,7 +51,7 @@ def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
 def walk(top: str, depth: int = 64) -> list[str]:
     """Sorted paths of the files under `top`, hidden ones aside. Links are followed, not loops."""
     files: list[str] = []
-    pending: list[tuple[str, tuple[str, ...]]] = [(top, ())]
+    pending: list[tuple[str, tuple[str, ...]]] = [(top, ())] if os.path.isdir(top) else []
     while pending:
         folder, ancestors = pending.pop()
         real = os.path.realpath(folder)

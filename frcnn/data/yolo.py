@@ -40,7 +40,7 @@ def find_yolo(tree: Tree, *, trust_index: bool) -> Layout | None:
     pictures = list(dict.fromkeys(file for files in splits.values() for file in files))
     labels_of = _pair(sorted({*labels, *labels_near(pictures)}), pictures, home, problems)
     sources = [
-        Source(name, usual, partial(_read, files, labels_of, index))
+        Source(name, usual, partial(_read, files, labels_of, index), bool(index.names))
         for (name, files), usual in zip(splits.items(), usual_names(splits), strict=True)
     ]
     return Layout("YOLO", index.path, sources, problems)

@@ -11,7 +11,7 @@ from frcnn.annotations import UserId
 from frcnn.data.limits import MAX_YAML_BYTES
 from frcnn.data.problems import BadFile
 from frcnn.data.split_names import split_kind
-from frcnn.data.text import decode, peek, read_bytes, read_lines
+from frcnn.data.text import class_name, decode, peek, read_bytes, read_lines
 from frcnn.data.tree import Tree, fold, walk, with_suffix
 
 _INDEX_KEY = re.compile(rb"""(^|[{,])\s*["']?(names|nc)["']?\s*[:=]""", re.I | re.M)
@@ -58,11 +58,15 @@ def label_files(files: list[str]) -> list[str]:
 
 def names_from_files(files: list[str]) -> dict[UserId, str]:
     named = (f for f in files if fold(os.path.basename(f)) in _NAME_FILES or f.endswith(".names"))
-    lists = {tuple(line for _, line in read_lines(f)): f for f in named if not has_rows(f)}
+    lists = {_read_names(f): f for f in named if not has_rows(f)}
     if len(lists) > 1:
         first, second, *_ = lists.values()
         raise BadFile(first, f"and {second} list different classes; keep the right one.")
     return dict(enumerate(next(iter(lists), ())))
+
+
+def _read_names(file: str) -> tuple[str, ...]:
+    return tuple(class_name(line) for _, line in read_lines(file))
 
 
 def resolve(written: str, bases: list[str]) -> str | None:
@@ -119,7 +123,8 @@ def _read_keys(path: str) -> dict[str, Any]:
     except RecursionError as fault:
         raise BadFile(path, "is nested too deeply to be a YOLO index.") from fault
     except yaml.YAMLError as fault:
-        raise BadFile(path, f"is not valid YAML: {' '.join(str(fault).split())}") from fault
+        detail = str(fault).replace('in "<unicode string>",', "at")
+        raise BadFile(path, f"is not valid YAML: {' '.join(detail.split())}") from fault
     if not isinstance(keys, dict):
         raise BadFile(path, "needs the keys `train` and `names`.")
     return keys
@@ -143,7 +148,7 @@ def _names(value: Any, path: str) -> dict[UserId, str]:
             return names_from_files(walk(home, 2))
         if (file := resolve(value, [home])) is None:
             raise BadFile(path, f"`names` is neither a list nor a file that exists: {value[:80]}")
-        return dict(enumerate(line for _, line in read_lines(file)))
+        return dict(enumerate(_read_names(file)))
     pairs = value.items() if isinstance(value, dict) else ((str(n), v) for n, v in enumerate(value))
     names = {}
     for key, name in pairs:
@@ -151,5 +156,5 @@ def _names(value: Any, path: str) -> dict[UserId, str]:
             raise BadFile(
                 path, f"`names` must give each class id a name in quotes; see {key[:40]}."
             )
-        names[int(key)] = name.strip()
+        names[int(key)] = class_name(name)
     return dict(sorted(names.items()))

@@ -69,7 +69,7 @@ def test_boxes_stay_as_labelled_and_are_counted(tmp_path, caplog):
         ("dog", "Dog", True),
         ("stop sign", "stop_sign", True),
         ("car", "cars", True),
-        ("caf\u00e9", "cafe\u0301", True),
+        ("café", "cafe", True),
         ("raccoon", "racoon", True),
         ("person", "perosn", True),
         ("cat", "car", False),

@@ -43,6 +43,11 @@ def test_voc_as_tools_write_it(tmp_path):
     assert split.classes == ("cat", "dog")
 
 
+def test_invisible_differences_make_no_second_class(tmp_path):
+    names = ["caf\u00e9 cup", "cafe\u0301 cup", "caf\u00e9\u00a0cup "]
+    assert read(tmp_path, {"a.xml": voc(*map(voc_object, names))}).classes == (names[0],)
+
+
 def test_coco_with_any_ids_and_few_keys(tmp_path):
     labels = {
         "images": [

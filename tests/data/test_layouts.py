@@ -23,7 +23,8 @@ LAYOUTS = {
             "V/ImageSets/Main/train.txt": "a",
             "V/ImageSets/Main/val.txt": "b",
             "V/ImageSets/Main/trainval.txt": "a\nb",
-            "V/ImageSets/Main/cat_train.txt": "a  1",
+            "V/ImageSets/Main/train_train.txt": "a  1",
+            "V/ImageSets/Main/train_val.txt": "b -1",
             "V/ImageSets/Segmentation/test.txt": "a",
         },
         {"train": ["V/JPEGImages/a.jpg"], "val": ["V/JPEGImages/b.jpg"]},
@@ -56,6 +57,19 @@ LAYOUTS = {
     "voc, pictures split by folder": (
         {"annotations/a.xml": voc(), "annotations/b.xml": voc()},
         {"train": ["images/train/a.jpg"], "test": ["images/test/b.jpg"]},
+    ),
+    "voc, lists of pairs": (
+        {
+            "Annotations/a.xml": voc(),
+            "Annotations/b.xml": voc(),
+            "lists/train_list.txt": "JPEGImages/a.jpg Annotations/a.xml",
+            "lists/test_list.txt": "JPEGImages/b.jpg Annotations/b.xml",
+        },
+        {"train": ["JPEGImages/a.jpg"], "test": ["JPEGImages/b.jpg"]},
+    ),
+    "coco, bare names in sub-folders": (
+        {"train.json": coco("a.jpg", "b.jpg")},
+        {"train": ["images/day/a.jpg", "images/night/b.jpg"]},
     ),
     "cvat voc": (
         {
@@ -252,15 +266,20 @@ def test_a_folder_without_labels_says_so(tmp_path):
         load_dataset(write(tmp_path, {"a.jpg": PICTURE, "notes.txt": "to do"}))
 
 
-def test_only_the_named_splits_are_read(tmp_path):
-    write(tmp_path, {"instances_train.json": "{broken", "instances_val.json": coco("a.jpg")})
+def test_large_splits_are_read_only_when_wanted(tmp_path, monkeypatch):
+    train = coco("a.jpg", categories=[(1, "cat"), (2, "dog")])
+    write(tmp_path, {"train.json": train, "val.json": coco("b.jpg")})
+    assert load_dataset(tmp_path, splits=["val"]).classes == ("cat", "dog")
+    monkeypatch.setattr("frcnn.data.coco._LARGE", 0)
     dataset = load_dataset(tmp_path, splits=["val"])
-    assert (list(dataset.splits), dataset.split_names, dataset.problems) == (
-        ["val"],
-        ["train", "val"],
-        [],
-    )
-    assert "not valid JSON" in messages(load_dataset(tmp_path).problems, "error")
+    assert (list(dataset.splits), dataset.split_names) == (["val"], ["train", "val"])
+    assert list(load_dataset(tmp_path, splits=["absent"]).splits) == ["train", "val"]
+
+
+def test_a_missing_picture_is_not_replaced_by_a_namesake(tmp_path):
+    pictures = dict.fromkeys(["images/a.jpg", "images/b.jpg", "previews/c.jpg"], PICTURE)
+    dataset = load_dataset(write(tmp_path, {"a.json": coco("a.jpg", "b.jpg", "c.jpg")} | pictures))
+    assert pictures_by_split(dataset, tmp_path)["a"][2] == "images/c.jpg"
 
 
 def test_corrected_labels_take_effect_at_once(tmp_path):

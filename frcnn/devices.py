@@ -1,5 +1,6 @@
 """Choosing the device and the precision, and saying why one cannot be had."""
 
+import os
 import shutil
 import subprocess
 import warnings
@@ -49,6 +50,13 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
 def _lists_a_gpu() -> bool:
     tool = shutil.which("nvidia-smi")
     return bool(tool and b"GPU" in subprocess.run([tool, "-L"], capture_output=True).stdout)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, which under a scheduler are not all."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def has_fast_bf16(device: torch.device) -> bool:

@@ -26,8 +26,9 @@ class Origin(msgspec.Struct, frozen=True):
     """The run that a model came from."""
 
     step: int = 0
-    labels: str = ""  # the fingerprint of all the labels that it was given
-    val_split: str | None = None  # the split that the user named for validation
+    pictures: tuple[str, ...] = ()  # short hashes of a few training pictures
+    train_split: str | None = None  # the splits that the user named
+    val_split: str | None = None
     held_out: Fraction | None = None  # the share of training kept for validation instead
 
 

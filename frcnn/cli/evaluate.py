@@ -10,7 +10,7 @@ from typing import Any
 
 from frcnn.cli.outputs import unused_output
 from frcnn.config.run import DataConfig, Precision, Scorer
-from frcnn.config.section import PathText, Section
+from frcnn.config.section import PathText, Section, flatten
 from frcnn.errors import UserError
 
 
@@ -34,6 +34,11 @@ def run(options: Options) -> None:
     )
     if options.detections:
         _score_file(Path(options.detections), output, options)
+    elif options.checkpoint:
+        from frcnn.engine.checkpoint_scoring import evaluate_checkpoint
+
+        settings = flatten(options.model), options.device, options.precision, options.scorer
+        evaluate_checkpoint(options.checkpoint, options.data, options.split, output, *settings)
 
 
 def _score_file(file: Path, output: Path, options: Options) -> None:

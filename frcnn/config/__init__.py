@@ -1,1 +1,1 @@
-"""Every setting, as frozen and typed sections. The defaults live here; `configs/` overrides them."""
+"""Every setting, as frozen, typed sections. Defaults live here; `configs/` overrides them."""

@@ -10,11 +10,15 @@ from frcnn.errors import UserError
 Norm = Literal["frozen", "live", "sync", "group"]
 HeadNorm = Literal["none", "frozen", "live", "sync", "group"]
 Sizes = Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=64)]
+Levels = Annotated[tuple[Sizes, ...], Meta(max_length=24)]
 # The upper bounds keep a damaged model file from asking for unbounded time or memory.
 Side = Annotated[int, Meta(ge=32, le=16384)]
 Width = Annotated[int, Meta(ge=1, le=8192)]
 Depth = Annotated[int, Meta(ge=0, le=16)]
 Slots = Annotated[int, Meta(ge=1, le=1_000_000)]
+Scales = Annotated[tuple[Annotated[float, Meta(ge=0.25, le=4)], ...], Meta(max_length=16)]
+Strides = Annotated[tuple[Count, ...], Meta(min_length=1, max_length=8)]
+_MOST_POOLED_POINTS = 2**25  # an image; the defaults need 200,000
 
 
 class InputConfig(Section, frozen=True):
@@ -26,10 +30,9 @@ class InputConfig(Section, frozen=True):
     mean: tuple[float, float, float] | None = None  # null: what the backbone was trained with
     std: tuple[Positive, Positive, Positive] | None = None
 
-    def scale(self, height: int, width: int, short_side: int | None = None) -> float:
+    def scale(self, height: int, width: int) -> float:
         """The factor by which a picture is resized."""
-        short_side = short_side or self.short_side
-        return min(short_side / min(height, width), self.long_side / max(height, width))
+        return min(self.short_side / min(height, width), self.long_side / max(height, width))
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
         scale = self.scale(height, width)
@@ -42,12 +45,12 @@ class InputConfig(Section, frozen=True):
 
 
 class BackboneConfig(Section, frozen=True):
-    name: str = "resnet18.tv_in1k"  # any timm name
+    name: Annotated[str, Meta(max_length=200)] = "resnet18.tv_in1k"  # any timm name
     pretrained: bool = True  # start from ImageNet weights
     norm: Norm = "frozen"  # what becomes of its batch normalisation
     norm_eps: NonNegative | None = None  # null: the network's own
     frozen_stride: Index = 4  # stages up to this stride do not learn; 0 trains them all
-    strides: Annotated[tuple[Count, ...], Meta(min_length=1)] = (4, 8, 16, 32)  # the maps used
+    strides: Strides = (4, 8, 16, 32)  # the maps used
 
 
 class NeckConfig(Section, frozen=True):
@@ -58,7 +61,7 @@ class NeckConfig(Section, frozen=True):
 
 
 class AnchorConfig(Section, frozen=True):
-    sizes: tuple[Sizes, ...] = ((32,), (64,), (128,), (256,), (512,))  # one list a level
+    sizes: Levels = ((32,), (64,), (128,), (256,), (512,))  # one list a level
     ratios: Sizes = (0.5, 1.0, 2.0)  # height / width
     # "torchvision": rounded, on cell corners, spaced canvas // map size, and used on padding too.
     grid: Literal["centred", "torchvision"] = "centred"
@@ -127,7 +130,7 @@ class InferenceConfig(Section, frozen=True):
     nms_iou: Fraction = 0.5
     max_detections: Slots = 100
     flip: bool = False  # also look at the mirrored picture
-    scales: Sizes = (1.0,)  # and at these multiples of the input size
+    scales: Scales = (1.0,)  # and at these multiples of the input size
 
 
 class ModelConfig(Section, frozen=True):
@@ -150,6 +153,12 @@ class ModelConfig(Section, frozen=True):
             raise UserError(
                 f"model.anchors.sizes needs {len(self.strides)} lists of equal length, one for "
                 f"each of the strides {list(self.strides)}; it is {[list(s) for s in sizes]}."
+            )
+        points_a_box = (self.roi.pool_size * max(self.roi.pool_samples, 1)) ** 2
+        if self.rpn.test_top_n * points_a_box > _MOST_POOLED_POINTS:
+            raise UserError(
+                f"model.rpn.test_top_n={self.rpn.test_top_n} would not fit in memory with this "
+                f"pooling. The most is {_MOST_POOLED_POINTS // points_a_box}."
             )
         if self.roi.dynamic and self.roi.cascade_ious:
             raise UserError(

@@ -1,6 +1,7 @@
 """The settings of a training run."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -32,8 +33,10 @@ class DataConfig(Section, frozen=True):
 class AugmentConfig(Section, frozen=True):
     flip: Fraction = 0.5  # the chance of a left-right flip
     short_sides: tuple[Side, ...] = ()  # drawn from; empty: model.input.short_side
+    long_side: Side | None = None  # the cap on the long side; null: model.input.long_side
     scale_range: tuple[Positive, Positive] = (1.0, 1.0)  # a further factor, drawn uniformly
     crop: tuple[Side, Side] | None = None  # a random window, at most this long and this short
+    min_visible: Fraction = 0.0  # a crop that leaves less of an object drops its label
     brightness: Fraction = 0.0  # brightness and contrast vary by up to this share
     repeat_threshold: Fraction = 0.0  # classes in fewer images than this share are repeated
 
@@ -61,7 +64,9 @@ class TrainConfig(Section, frozen=True):
     minutes: Positive | None = None
     batch_size: Count = 16  # images an update, over all devices
     micro_batch: Count | None = None  # images a device takes at once; null: all that fit
+    fixed_shapes: bool | None = None  # pad batches to a few shapes; null: when compiling
     validations: Count = 6  # evenly spaced; the last comes at the end
+    val_images: Count | None = None  # validate on this many, evenly spaced; null: all
     keep: Literal["best", "last"] = "best"  # which validated model becomes best.safetensors
     save_minutes: Positive = 10.0  # between saves of the resume state
     log_steps: Count = 10
@@ -92,3 +97,4 @@ class Request:
     typed: Tree  # from the command line; these always win
     output: str
     command: str = ""  # the shell command that continues this run
+    started: float = field(default_factory=time.monotonic)  # train.minutes counts from here

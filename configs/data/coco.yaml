@@ -1,0 +1,3 @@
+train: train2017
+val: val2017
+holdout: 0

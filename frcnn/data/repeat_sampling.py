@@ -1,0 +1,25 @@
+"""Repeat-factor sampling (Gupta et al., LVIS, 2019): pictures of rare classes come more often."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.annotations import Annotations
+
+
+def class_shares(annotations: Annotations) -> NDArray[np.float64]:
+    """[classes] the share of pictures that show each class."""
+    classes = len(annotations.classes)
+    pairs = np.unique((annotations.image_index * classes + annotations.labels)[~annotations.ignore])
+    return np.bincount(pairs % classes, minlength=classes) / len(annotations)
+
+
+def epoch_images(annotations: Annotations, threshold: float, seed: int) -> NDArray[np.int64]:
+    """Every picture, about sqrt(threshold / share of its rarest class) times and at least once."""
+    factors = np.ones(len(annotations))
+    if threshold:
+        counted = ~annotations.ignore
+        shares = class_shares(annotations)[annotations.labels[counted]]
+        np.maximum.at(factors, annotations.image_index[counted], np.sqrt(threshold / shares))
+    # Rounded once for the whole run, so that all epochs are equally long.
+    counts = factors + np.random.default_rng(seed).random(len(factors))
+    return np.repeat(np.arange(len(annotations)), counts.astype(int))

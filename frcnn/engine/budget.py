@@ -1,0 +1,94 @@
+"""Fitting a run into `train.minutes`.
+
+A rehearsal gives a first step count, and with it the warm-up. The rate then holds level for a
+fifth of the run, so those steps do not depend on the count, and their pace fixes it for good.
+The resulting config.yaml therefore repeats the run exactly, with no clock involved.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+import torch
+
+from frcnn.annotations import Annotations
+from frcnn.config.run import RunConfig
+from frcnn.config.section import Tree
+from frcnn.data.batch_plan import TrainingPlan
+from frcnn.data.loader import make_batch
+from frcnn.engine.step import TrainingStep
+from frcnn.engine.validation import Validation
+
+log = logging.getLogger(__name__)
+
+HOLD_SHARE = 0.2
+VALIDATION_SHARE = 0.05  # of the time, for all validations together, unless one takes more
+MOST_FOR_ONE_VALIDATION = 0.2
+REPORT_SECONDS = 1.5  # writing the report and leaving the process
+SAVE_BYTES_PER_SECOND = 60e6  # of weights; the state and two model files are six times as much
+
+
+class Budget:
+    def __init__(self, minutes: float, elapsed: Callable[[], float]) -> None:
+        self.seconds = 60 * minutes
+        self.elapsed = elapsed
+        self.step_ends: list[float] = []
+
+    def rehearse(self, step: TrainingStep, plan: TrainingPlan, validation: Validation) -> None:
+        """Time a step, and validation, without changing anything."""
+        share = step.ranks.share_of(step.config.train.batch_size)
+        batch = make_batch(plan.order(0, share))
+        self.step_seconds = _seconds(lambda: step.rehearse(batch), step.ranks.device)
+        self.save_seconds = step.optimiser.weights.nbytes / SAVE_BYTES_PER_SECOND
+        self.val_images = len(validation.whole_split or ())
+        self.image_seconds = _seconds_an_image(validation, validation.split(16))
+
+    def first_estimate(self, config: RunConfig, given: Tree) -> Tree:
+        """The step count, and how much validation there is time for."""
+        images = min(self.val_images, config.train.val_images or self.val_images)
+        affordable = max(16, int(MOST_FOR_ONE_VALIDATION * self.seconds / self.image_seconds))
+        changes: Tree = {}
+        if images > affordable and "train.val_images" not in given:
+            log.warning("There is time to validate on %d of %d pictures.", affordable, images)
+            changes["train.val_images"] = images = affordable
+        one = images * self.image_seconds + self.save_seconds
+        count = config.train.validations
+        if "train.validations" not in given:
+            count = max(1, min(count, int(VALIDATION_SHARE * self.seconds / one)))
+        steps = self._steps_that_fit(self.step_seconds, count * one)
+        return changes | {"train.validations": count, "train.steps": max(1, steps)}
+
+    def note_step(self) -> None:
+        self.step_ends.append(self.elapsed())
+
+    def final_steps(self, config: RunConfig, done: int) -> int:
+        """The step count, at the pace of the steps noted. The first ones meet new shapes."""
+        ends = self.step_ends[len(self.step_ends) // 4 :]
+        step_seconds = (ends[-1] - ends[0]) / (len(ends) - 1) if ends[1:] else self.step_seconds
+        images = min(self.val_images, config.train.val_images or self.val_images)
+        reserved = config.train.validations * (images * self.image_seconds + self.save_seconds)
+        return done + max(1, self._steps_that_fit(step_seconds, reserved))
+
+    def _steps_that_fit(self, step_seconds: float, reserved: float) -> int:
+        return int((self.seconds - self.elapsed() - reserved - REPORT_SECONDS) / step_seconds)
+
+
+def _seconds_an_image(validation: Validation, few: Annotations | None) -> float:
+    if few is None:
+        return 1e-9
+    evaluator = validation.evaluator
+    order = evaluator.orders(few)[0]
+    seconds = _seconds(
+        lambda: evaluator.look(few, order, make_batch(order), False), evaluator.ranks.device
+    )
+    return seconds / len(order.samples) / evaluator.ranks.count
+
+
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The time of a second call: the first pays for memory, kernels and compilation."""
+    for _ in range(2):
+        start = time.monotonic()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    return time.monotonic() - start

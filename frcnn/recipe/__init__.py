@@ -1,0 +1,1 @@
+"""From what was asked for to a whole config. Nothing here imports torch."""

@@ -1,0 +1,247 @@
+"""The rules that fit a recipe to the data, the device and the time. docs/fitting.md lists them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from frcnn.annotations import Annotations
+from frcnn.config.model import ModelConfig
+from frcnn.data.repeat_sampling import class_shares
+from frcnn.recipe.anchors import fit_anchors
+from frcnn.recipe.choices import Choices
+from frcnn.recipe.length import LENGTHS, rate_factor
+from frcnn.recipe.objects import Objects, sample_objects
+
+SMALL = 0.2  # "small objects" are those at this quantile of size
+MOST_ENLARGEMENT = 2.5
+RARE = 0.3  # a class in fewer pictures than this share is repeated
+
+
+@dataclass(frozen=True)
+class Machine:
+    on_gpu: bool
+    cores: int
+    ranks: int = 1
+    fast_bf16: bool = False
+
+
+@dataclass(frozen=True)
+class Tier:
+    """How much model a budget affords."""
+
+    name: str
+    backbone: str
+    channels: int
+    head_width: int
+    small_side: int  # pixels that a small object should span
+    least_side: int  # the short side is never less, unless the pictures are
+    crop_side: int  # larger training pictures are cropped to about this, squared
+    rois: int  # the fewest an image
+    batch: int
+    lr: float
+    epochs: int  # when no length is given...
+    steps: tuple[int, int]  # ...within these bounds
+
+
+SCRATCH = Tier("no download", "resnet10t", 64, 256, 16, 128, 320, 32, 4, 1e-3, 3, (1200, 5000))
+QUICK = Tier(
+    "a small budget", "resnet18.tv_in1k", 64, 512, 20, 192, 256, 32, 4, 1e-3, 30, (1000, 20_000)
+)
+MEDIUM = Tier("a CPU", "resnet18.tv_in1k", 96, 512, 28, 256, 320, 64, 4, 1e-3, 30, (1000, 20_000))
+FULL = Tier(
+    "a GPU", "resnet50.a1_in1k", 256, 1024, 32, 640, 1024, 256, 8, 2e-4, 36, (2000, 180_000)
+)
+
+
+def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConfig | None) -> None:
+    """Offer a value for each key that the rules have a view on."""
+    tier = _tier(choices, machine, start)
+    objects = sample_objects(train)
+    if start is None:
+        _network(choices, tier)
+    _picture_size(choices, tier, objects, start)
+    if start is None:
+        _pyramid(choices, tier, objects)
+        _anchors(choices, objects)
+    _augmentation(choices, tier, train)
+    _counts(choices, tier, train)
+    _optimiser(choices, tier, train, machine, fine_tuning=start is not None)
+
+
+def _tier(choices: Choices, machine: Machine, start: ModelConfig | None) -> Tier:
+    config = choices.config
+    if config.data.root is None and start is None:
+        return SCRATCH
+    minutes = config.train.minutes
+    if machine.on_gpu:
+        return FULL if minutes is None or minutes >= 2 else MEDIUM
+    return QUICK if minutes is not None and minutes * machine.cores < 8 else MEDIUM
+
+
+def _network(choices: Choices, tier: Tier) -> None:
+    if tier is SCRATCH:
+        keys = {"model.backbone.pretrained": False}
+        choices.offer(
+            keys, "With no data.root, the run uses generated shapes and downloads nothing"
+        )
+    choices.offer(
+        {
+            "model.backbone.name": tier.backbone,
+            "model.neck.channels": tier.channels,
+            "model.roi.width": tier.head_width,
+        },
+        f"A network for {tier.name}",
+    )
+    if not choices.config.model.backbone.pretrained:
+        choices.offer(
+            {
+                "model.backbone.norm": "group",
+                "model.backbone.frozen_stride": 0,
+                "optim.backbone_lr_factor": 1.0,
+            },
+            "Random weights have nothing worth freezing",
+        )
+    choices.offer(
+        {
+            "model.neck.norm": "group",
+            "model.rpn.box_loss": "l1",
+            "model.roi.box_loss": "giou",
+            "model.roi.box_loss_weight": 4.0,
+            "model.roi.iou_aware_scores": True,
+            "model.roi.class_specific_boxes": False,
+        },
+        "Heads and losses that learn quickly",
+    )
+
+
+def _picture_size(
+    choices: Choices, tier: Tier, objects: Objects, start: ModelConfig | None
+) -> None:
+    """As small as leaves small objects visible, since time goes with the number of pixels."""
+    short_sides, long_sides = np.sort(objects.frames, 1).T
+    usual_side = float(np.median(short_sides))
+    small = float(np.quantile(objects.sides().min(1) / short_sides, SMALL))
+    side = min(max(tier.small_side / small, tier.least_side), MOST_ENLARGEMENT * usual_side)
+    elongation = float(np.quantile(long_sides / short_sides, 0.9))
+    side = _multiple_of_32(min(side, 4096 / math.sqrt(elongation)))
+    if start and 1 / 1.5 <= start.input.short_side / side <= 1.5:
+        return  # near enough, and the weights know this size
+    choices.offer(
+        {"model.input.short_side": side},
+        f"Small objects are {small * usual_side:.0f} px across, and {small * side:.0f} px at this size",
+    )
+    side = choices.config.model.input.short_side
+    choices.offer(
+        {"model.input.long_side": min(16384, 32 * math.ceil(side * elongation / 32))},
+        f"Nine pictures in ten are at most {elongation:.2f} times as long as they are wide",
+    )
+
+
+def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
+    model = choices.config.model
+    if model.neck.kind != "fpn" or "model.anchors.sizes" in choices.given:
+        return
+    sides = objects.sides(model.input)
+    small, large = np.quantile(sides.min(1), SMALL), np.quantile(sides.max(1), 0.98)
+    finest = 4 if small < 14 or (tier is FULL and small < 64) else 8
+    coarsest = 16 if large < 96 and tier is not FULL else 32
+    choices.offer(
+        {
+            "model.backbone.strides": [s for s in (4, 8, 16, 32) if finest <= s <= coarsest],
+            "model.neck.extra_levels": int(large > 448),
+            "model.roi.canonical_size": 224 if tier is FULL else 112,
+        },
+        f"After resizing, most objects measure {small:.0f} to {large:.0f} px",
+    )
+
+
+def _anchors(choices: Choices, objects: Objects) -> None:
+    keys, share = fit_anchors(objects, choices.config.model)
+    choices.offer(
+        {f"model.{key}": value for key, value in keys.items()},
+        f"Anchors that fit {share:.0%} of the objects at IoU 0.5 or better",
+    )
+
+
+def _augmentation(choices: Choices, tier: Tier, train: Annotations) -> None:
+    """Nothing that can change a label's meaning: no hue shifts, and no upside-down pictures."""
+    size = choices.config.model.input
+    short, long = sorted(size.resized(*np.median(np.sort(train.sizes, 1), 0).tolist()))
+    shrink = min(1.0, tier.crop_side / math.sqrt(short * long))
+    choices.offer(
+        {
+            "augment.scale_range": [0.8, 1.25],
+            "augment.crop": [_multiple_of_32(side * shrink) for side in (long, short)],
+            "augment.min_visible": 0.25,
+            "augment.brightness": 0.2,
+        },
+        "Varied scale and light, in windows of one size",
+    )
+    shares = class_shares(train)
+    if (rarest := shares[shares > 0].min()) < RARE * shares.max():
+        choices.offer(
+            {"augment.repeat_threshold": round(RARE * float(shares.max()), 4)},
+            f"The rarest class is in {rarest:.1%} of the pictures",
+        )
+
+
+def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
+    counts = np.bincount(train.image_index[~train.ignore], minlength=len(train))
+    usual, most = float(counts.mean()), int(counts.max())
+    rois = min(1024, max(tier.rois, 16 * math.ceil(usual * 6 / 16)))
+    proposals = max(3 * tier.rois, 100 * math.ceil(most * 3 / 100))
+    choices.offer(
+        {
+            "model.roi.samples": rois,
+            "model.roi.positive_fraction": 0.5,
+            "model.rpn.samples": max(128, min(256, 2 * rois), rois),
+            "model.rpn.train_pre_nms": 4 * rois,
+            "model.rpn.train_top_n": 3 * rois,
+            "model.rpn.test_pre_nms": 2 * proposals,
+            "model.rpn.test_top_n": proposals,
+            "model.test.max_detections": 100 * math.ceil(most / 100),
+            "model.test.min_score": 0.01,
+        },
+        f"A picture holds {usual:.1f} objects on average and {most} at most",
+    )
+
+
+def _optimiser(
+    choices: Choices, tier: Tier, train: Annotations, machine: Machine, fine_tuning: bool
+) -> None:
+    choices.offer(
+        {"train.batch_size": max(tier.batch, machine.ranks), "optim.name": "adamw"},
+        "Small batches give more updates in the same time",
+    )
+    config = choices.config
+    name, batch = config.optim.name, config.train.batch_size
+    rate = (tier.lr if name == "adamw" else 0.00125 * tier.batch) * rate_factor(
+        name, batch / tier.batch
+    )
+    choices.offer(
+        {
+            "optim.lr": float(f"{rate / (4 if fine_tuning else 1):.3g}"),
+            "optim.backbone_lr_factor": config.optim.backbone_lr_factor
+            if "optim.backbone_lr_factor" in choices.chosen
+            else 0.25,
+            "optim.weight_decay": 0.05 if name == "adamw" else 1e-4,
+            "optim.decay_biases": False,
+            "optim.schedule": "cosine",
+            "optim.warmup_steps": 50 if tier is not FULL else 250,
+            "optim.clip_norm": 10.0,
+        },
+        f"A rate for {name} at batch {batch}" + ", lowered for trained weights" * fine_tuning,
+    )
+    if not any(key in choices.given for key in LENGTHS):
+        pictures = np.clip(tier.epochs * len(train), *(tier.batch * n for n in tier.steps))
+        choices.offer(
+            {"train.steps": math.ceil(pictures / batch)},
+            f"No length was given: {pictures / len(train):.0f} passes over {len(train)} pictures",
+        )
+    if config.train.minutes and machine.fast_bf16 and not machine.on_gpu:
+        choices.offer({"precision": "bf16"}, "Time is limited, and this processor has bf16")
+
+
+def _multiple_of_32(side: float) -> int:
+    return max(64, 32 * round(side / 32))

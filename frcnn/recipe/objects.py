@@ -1,0 +1,38 @@
+"""A sample of a split's objects, for the rules to measure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.annotations import Annotations
+from frcnn.config.model import InputConfig, ModelConfig
+from frcnn.data.coverage import Floats, best_anchor_iou, resize_factors
+
+SAMPLE = 4000
+GOOD_ANCHOR_IOU = 0.5
+
+
+@dataclass(frozen=True)
+class Objects:
+    boxes: Floats  # [M, 4] clipped, each with an area
+    frames: NDArray[np.int64]  # [M, 2] height and width of their pictures
+
+    def sides(self, config: InputConfig | None = None) -> Floats:
+        """[M, 2] width and height, in the original picture or after resizing."""
+        sides = self.boxes[:, 2:] - self.boxes[:, :2]
+        return sides * resize_factors(self.frames, config)[:, None] if config else sides
+
+    def share_with_good_anchor(self, config: ModelConfig) -> float:
+        return float((best_anchor_iou(self.boxes, self.frames, config) >= GOOD_ANCHOR_IOU).mean())
+
+
+def sample_objects(split: Annotations) -> Objects:
+    """Rare classes are drawn more often than their share, since each counts equally in AP."""
+    frames = split.sizes[split.image_index]
+    boxes = split.boxes.clip(0, np.tile(frames[:, ::-1], 2))
+    usable = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1) & ~split.ignore)
+    labels = split.labels[usable]
+    weights = np.bincount(labels)[labels] ** -0.5
+    drawn = np.random.default_rng(0).choice(usable, SAMPLE, p=weights / weights.sum())
+    return Objects(boxes[drawn], frames[drawn])

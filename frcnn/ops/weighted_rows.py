@@ -1,6 +1,5 @@
 """The weighted gather under RoIAlign, in the form that suits each way of running it."""
 
-import functools
 from typing import Any
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor
 
 from frcnn.ops.boxes import precise
 
+_PIECES = 16
+
 
 def weighted_rows(rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     """[bins, C] sums of rows [N, C]. `index` and the constant `weights` are [bins, taps]."""
-    if torch.compiler.is_exporting():  # runtimes fuse nothing: one tap at a time spares memory
-        taps = zip(index.unbind(1), weights[..., None].unbind(1), strict=True)
-        sums = functools.reduce(torch.add, (rows.index_select(0, i) * w for i, w in taps))
-        return sums.to(rows.dtype)
+    if torch.compiler.is_exporting():  # runtimes fuse nothing: a piece at a time spares memory
+        pieces = zip(index.chunk(_PIECES), weights[:, None].chunk(_PIECES), strict=True)
+        return torch.cat([w.to(rows.dtype) @ F.embedding(i, rows) for i, w in pieces])[:, 0]
     if torch.compiler.is_compiling():  # this fuses into one kernel; embedding_bag never does
         return (precise(rows)[index] * weights[..., None]).sum(1).to(rows.dtype)
     on_cpu = rows.is_cpu and type(rows) is Tensor

@@ -1,12 +1,16 @@
 """torchvision's Faster R-CNN as it comes, stepped as its reference scripts step it."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
+from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.transforms import v2
 from torchvision.transforms.v2.functional import to_dtype, to_image
 
 from scripts.benchmarks.harness import Job
@@ -72,3 +76,15 @@ def inference(backbone: str, work: Workload, device: str) -> Job:
         return [{key: value.cpu() for key, value in one.items()} for one in found]
 
     return predict
+
+
+def epoch(root: str, backbone: str, sides: tuple[int, int], batch: int, device: str) -> None:
+    """One pass over a COCO folder, with the reference's loader. Prints when each step ends."""
+    steps = [v2.ToImage(), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
+    transforms = v2.Compose([*steps, v2.ToPureTensor()])
+    coco = CocoDetection(f"{root}/train", f"{root}/train.json", transforms=transforms)
+    dataset = wrap_dataset_for_transforms_v2(coco, target_keys=("boxes", "labels"))
+    step = stepper(build(backbone, *sides), device)
+    for pairs in DataLoader(dataset, batch, shuffle=True, num_workers=4, collate_fn=list):
+        step(*zip(*pairs, strict=True))
+        print("step", time.time())

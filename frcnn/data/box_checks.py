@@ -68,6 +68,14 @@ def box_warnings(split: Annotations, label_files: Mapping[str, str]) -> Iterator
             yield warning(file, f"{boxes_in} {fault}.")
 
 
+def trainable_boxes(split: Annotations) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """The clipped boxes of objects that have an area, each with its picture's size."""
+    sizes = split.sizes[split.image_index]
+    boxes = split.boxes.clip(0, sizes[:, [1, 0, 1, 0]])
+    sound = (boxes[:, 2:] > boxes[:, :2]).all(1) & (sizes > 1).any(1) & ~split.ignore
+    return boxes[sound], sizes[sound]
+
+
 def _repeats(split: Annotations) -> NDArray[np.bool_]:
     rows = np.column_stack([split.image_index, split.labels, split.boxes])
     _, first = np.unique(rows.view(f"V{6 * rows.itemsize}"), return_index=True)

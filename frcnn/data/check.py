@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from frcnn.annotations import Annotations
+from frcnn.config.run import DataConfig
 from frcnn.data.box_checks import box_warnings
 from frcnn.data.class_checks import class_warnings
 from frcnn.data.dataset import Dataset
@@ -23,8 +24,9 @@ from frcnn.data.problems import (
 )
 from frcnn.data.selection import without
 from frcnn.data.shared_pictures import repeated_pictures
-from frcnn.data.splits import HELD_OUT
+from frcnn.data.splits import HELD_OUT, training_splits
 from frcnn.data.tree import by_folder
+from frcnn.errors import UserError
 
 log = logging.getLogger(__name__)
 _UNLISTED = "in no split, with no labels"
@@ -37,16 +39,26 @@ class Checked:
     readable: frozenset[str] = frozenset()
 
 
-def check_dataset(dataset: Dataset, advance: Progress | None = None) -> Checked:
+def check_dataset(
+    dataset: Dataset, config: DataConfig | None = None, advance: Progress | None = None
+) -> Checked:
     """Every problem there is. Decodes every picture, telling `advance` how many are done."""
     splits = list(dataset.splits.values())
     inspections = inspect_all(dataset.label_files, thorough=True, advance=advance)
     splits, problems = _examine(dataset, splits, inspections)
-    unreadable = [seen for seen in inspections.values() if isinstance(seen, Problem)]
+    unreadable = [
+        error(file, f"{seen.message} Its labels: {dataset.label_files[file]}")
+        if dataset.label_files[file] != file
+        else seen
+        for file, seen in inspections.items()
+        if isinstance(seen, Problem)
+    ]
     if unreadable and not any(map(os.path.lexists, inspections)):
         message = "has none of its pictures, so only the labels were checked. Training needs them."
         unreadable = [warning(dataset.tree.root, message)]
     problems = [*dataset.problems, *unreadable, *problems, *_unlisted_pictures(dataset)]
+    if not any(problem.severity == "error" for problem in problems):
+        problems += _split_problems(dataset, config or DataConfig())
     return Checked(
         splits,
         sorted(dict.fromkeys(problems), key=lambda problem: problem.severity),
@@ -101,6 +113,15 @@ def _examine(
         problems += [*size_problems, *box_warnings(split, dataset.label_files)]
         sized.append(split)
     return sized, problems
+
+
+def _split_problems(dataset: Dataset, config: DataConfig) -> Iterator[Problem]:
+    """What training would say about its choice of splits."""
+    try:
+        training_splits(dataset, config)
+    except UserError as refusal:
+        report = error if config.train or config.val else warning
+        yield report(dataset.tree.root, str(refusal))
 
 
 def _unlisted_pictures(dataset: Dataset) -> Iterator[Problem]:

@@ -33,6 +33,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_THUMBNAIL = (16, 16)
 _SIDEWAYS = (5, 6, 7, 8)
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, LookupError, struct.error)
 _TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles."
@@ -86,14 +87,21 @@ def inspect_image(path: str, *, thorough: bool) -> Inspection:
     with _opened(path) as image:
         upright, stored = _frames(image)
         if thorough:
-            small = Image.fromarray(_decode(image, None, (64, 64))).resize((16, 16), reducing_gap=4)
-            return Inspection(upright, stored, np.asarray(small.convert("L")))
+            return Inspection(upright, stored, _thumbnail(image))
         if image.format == "PNG":
             image.verify()
         elif not (isinstance(image, JpegImageFile) and _has_end_marker(path)):
             image.draft(None, (1, 1))
             image.load()
         return Inspection(upright, stored)
+
+
+def _thumbnail(image: Image.Image) -> NDArray[np.uint8]:
+    image.draft(None, (64, 64))
+    if image.mode in ("RGB", "L"):  # shrinking first spares copies of a huge picture
+        image = image.resize(_THUMBNAIL, reducing_gap=4)
+    upright = Image.fromarray(_decode(image, None, None))
+    return np.asarray(upright.resize(_THUMBNAIL, reducing_gap=4).convert("L"))
 
 
 def _has_end_marker(path: str) -> bool:

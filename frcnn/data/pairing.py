@@ -67,6 +67,7 @@ class Pairing:
             for picture in pictures
             if _place(os.path.dirname(picture)) not in self._twinned
         )
+        self._folders = {_place(folder): folder for folder in by_folder(pictures)}
         self._chosen: dict[str, str] = {}  # label folder -> picture folder
 
     def pictures_of(self, label: str, name: str | None = None) -> list[str]:
@@ -81,6 +82,12 @@ class Pairing:
             ranks = {file: _nearness(folder, os.path.dirname(file)) for file in found}
             found = [file for file in found if ranks[file] == max(ranks.values())]
         return [file for file in found if stem(file) == name] or found
+
+    def expected_picture(self, label: str) -> str:
+        """Where a missing picture would be."""
+        folder = os.path.dirname(label)
+        folder = self._chosen.get(folder) or self._folders.get(_place(folder), folder)
+        return os.path.join(folder, f"{stem(label)}.jpg")
 
     def _closest(self, label: str, name: str) -> list[str]:
         folder = os.path.dirname(label)

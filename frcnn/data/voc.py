@@ -100,7 +100,7 @@ class _Reader:
         return reading
 
     def _read_picture(self, label_file: str) -> Picture:
-        picture = Picture(os.path.splitext(label_file)[0] + ".jpg", label_file)
+        picture = Picture("", label_file)
         stated = read_voc_file(picture)
         # The XML file's own name comes first: <filename> goes stale when files are renamed.
         found = self.pairing.pictures_of(label_file)
@@ -112,7 +112,7 @@ class _Reader:
         if len(found) > 1:
             message = f"may describe {found[0]} or {found[1]}; name one of them in <filename>."
             picture.problems.append(error(label_file, message))
-        picture.file = found[0] if found else picture.file
+        picture.file = found[0] if found else self.pairing.expected_picture(label_file)
         return picture
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from frcnn.annotations import Annotations
 from frcnn.config.model import ModelConfig
+from frcnn.data.box_checks import trainable_boxes
 from frcnn.data.check import Checked
 from frcnn.data.class_checks import class_counts
 from frcnn.data.coverage import best_anchor_iou
@@ -111,14 +112,9 @@ def _class_rows(splits: Sequence[Annotations]) -> list[tuple[str, list[int]]]:
 
 
 def _sound_boxes(splits: Sequence[Annotations]) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes that training would use, each with its picture's size."""
-    boxes = np.concatenate([np.zeros((0, 4)), *(s.boxes[~s.ignore] for s in splits)])
-    sizes = np.concatenate(
-        [np.zeros((0, 2), int), *(s.sizes[s.image_index[~s.ignore]] for s in splits)]
-    )
-    boxes = boxes.clip(0, sizes[:, [1, 0, 1, 0]])
-    sound = (boxes[:, 2:] > boxes[:, :2]).all(1) & (sizes > 1).any(1)
-    return boxes[sound], sizes[sound]
+    parts = [(np.zeros((0, 4)), np.zeros((0, 2), np.int64)), *map(trainable_boxes, splits)]
+    boxes, sizes = map(np.concatenate, zip(*parts, strict=True))
+    return boxes, sizes
 
 
 def _charts(splits: Sequence[Annotations], boxes: np.ndarray) -> dict[str, Chart]:

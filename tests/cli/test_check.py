@@ -54,7 +54,7 @@ def test_a_dirty_set_yields_all_its_problems_in_one_run(tmp_path):
         ("error", "resized.xml", "600x400"),
         ("error", "truncated.jpg", "truncated"),
         ("error", "text.jpg", "not a picture"),
-        ("error", "missing.jpg", "missing"),
+        ("error", "JPEGImages/missing.jpg", "missing.xml"),
         ("warning", "normalised.xml", "one pixel or less"),
         ("warning", "outside.xml", "no area"),
         ("warning", "edge.xml", "past the edge"),
@@ -89,6 +89,7 @@ def test_names_come_out_as_typed(tmp_path, capsys):
     for name in ODD_NAMES:
         assert f"\n{name} " in terminal and f"{name}.xml" in terminal
         assert f"<td>{html.escape(name)}</td>" in page.read_text(encoding="utf-8")
+    assert "Fitted for a CPU" in page.read_text(encoding="utf-8")
     assert_clean_in_browser(page, widths=(500,))
 
 

@@ -1,6 +1,7 @@
 import pytest
 from PIL import Image
 
+from frcnn.config.run import DataConfig
 from frcnn.data.check import check_dataset, require_usable
 from frcnn.data.dataset import load_dataset
 from frcnn.errors import UserError
@@ -90,3 +91,13 @@ def test_a_split_that_the_index_names_but_the_disk_lacks(tmp_path):
     problems = check_dataset(load_dataset(write(tmp_path, files))).problems
     assert "train/images as its train split" in messages(problems, "error")
     assert "test/images as its test split" in messages(problems, "warning")
+
+
+def test_an_unclear_training_split_is_reported(tmp_path):
+    dataset = load_dataset(
+        write(tmp_path, {"day.json": coco("a.jpg"), "night.json": coco("b.jpg")})
+    )
+    assert "day or night" in messages(check_dataset(dataset).problems, "warning")
+    assert "data.train=dusk" in messages(
+        check_dataset(dataset, DataConfig(train="dusk")).problems, "error"
+    )

@@ -28,7 +28,8 @@ def line_chart(
         ys = _place(points[:, 1], y_range, _BOTTOM, _TOP)
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
         if path:  # the closing "h0" makes a lone point visible
-            marks.append(Markup('<path class="line s{}" d="M{}h0"/>').format(index % 6, path))
+            style = f"line s{index % 6}" + " lone" * (len(points) == 1)
+            marks.append(Markup('<path class="{}" d="M{}h0"/>').format(style, path))
         legend.append(Markup('<span class="key s{}">{}</span>').format(index % 6, name))
     return _svg(marks, x_label) + Markup('<p class="legend">{}</p>').format(Markup().join(legend))
 

@@ -1,6 +1,7 @@
 """All that an evaluation leaves behind: the tables, `metrics.json` and the report."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -124,5 +125,5 @@ def _print_figures(matching: Matching, metrics: Metrics, analysis: Mapping[str, 
     if funnel := analysis["funnel"]:
         name, stage = max(funnel["stages"].items(), key=lambda item: item[1]["lost"])
         if stage["lost"]:
-            advice = " Try " + " ".join(stage["overrides"]) if stage["overrides"] else ""
+            advice = " Try " + shlex.join(stage["overrides"]) if stage["overrides"] else ""
             say(f"Most objects are lost at the stage {name}: {stage['lost']:,}.{advice}")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import shlex
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,11 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "thousands": "{:,}".format}
+    environment.filters |= {
+        "figure": _figure,
+        "thousands": "{:,}".format,
+        "shell_word": shlex.quote,
+    }
     for chart in (charts.line_chart, charts.histogram, charts.sparkline):
         environment.globals[chart.__name__] = chart
     return environment

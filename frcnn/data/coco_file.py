@@ -8,7 +8,7 @@ import msgspec
 from frcnn.data.limits import MAX_JSON_BYTES
 from frcnn.data.problems import BadFile, Problem, error
 from frcnn.data.sources import Box
-from frcnn.data.text import decode, flag, number, read_bytes
+from frcnn.data.text import flag, number, read_bytes
 
 Id = int | float | str
 
@@ -52,11 +52,11 @@ def read_coco_file(path: str, problems: list[Problem]) -> CocoFile:
             return msgspec.json.decode(data, type=CocoFile, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError):
             # Slower, but it takes NaN and a byte-order mark, and gets past a bad record.
-            return _record_by_record(json.loads(decode(data, path)), path, problems)
+            return _record_by_record(json.loads(data), path, problems)
     except RecursionError as fault:
         raise BadFile(path, "is nested too deeply to be a COCO file.") from fault
     except ValueError as fault:
-        raise BadFile(path, f"is not valid JSON: {fault}.") from fault
+        raise BadFile(path, f"is not valid JSON ({fault}); fix it, and save as UTF-8.") from fault
 
 
 def _record_by_record(document: Any, path: str, problems: list[Problem]) -> CocoFile:

@@ -1,14 +1,14 @@
 """Reading label files, and the numbers and flags in them."""
 
-import json
 import os
 import re
 import unicodedata
 
+import webencodings
+
 from frcnn.data.limits import MAX_TEXT_BYTES
 from frcnn.data.problems import BadFile
 
-_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _CR_TO_LF, _NOT_ASCII = bytes.maketrans(b"\r", b"\n"), bytes([0, *range(128, 256)])
 _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
 _FLAGS = dict.fromkeys(("", "false", "no", "none", "unspecified"), False) | dict.fromkeys(
@@ -26,17 +26,17 @@ def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
         raise BadFile(path, f"cannot be read: {error.strerror}.") from error
 
 
-def decode(data: bytes, path: str) -> str:
+def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
     try:
-        return data.decode(json.detect_encoding(data)).replace(_NO_BREAK_SPACE, " ")
+        return webencodings.decode(read_bytes(path, limit), "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadFile(path, f"line {line} is not UTF-8 text; save the file as UTF-8.") from error
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
-    lines = map(str.strip, decode(read_bytes(path), path).splitlines())
+    lines = map(str.strip, read_text(path).splitlines())
     return [(place, line) for place, line in enumerate(lines, 1) if line]
 
 
@@ -66,7 +66,7 @@ def number(text: str) -> float:
 
 def class_name(text: str) -> str:
     """As typed, but differences that cannot be seen do not make two classes."""
-    return unicodedata.normalize("NFC", text).replace(_NO_BREAK_SPACE, " ").strip()
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def flag(text: str) -> bool:

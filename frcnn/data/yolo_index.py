@@ -11,7 +11,7 @@ from frcnn.annotations import UserId
 from frcnn.data.limits import MAX_YAML_BYTES
 from frcnn.data.problems import BadFile
 from frcnn.data.split_names import split_kind
-from frcnn.data.text import class_name, decode, peek, read_bytes, read_lines
+from frcnn.data.text import class_name, peek, read_lines, read_text
 from frcnn.data.tree import Tree, fold, walk, with_suffix
 
 _INDEX_KEY = re.compile(rb"""(^|[{,])\s*["']?(names|nc)["']?\s*[:=]""", re.I | re.M)
@@ -114,7 +114,7 @@ def _read_index(path: str) -> Index:
 
 
 def _read_keys(path: str) -> dict[str, Any]:
-    text = decode(read_bytes(path, MAX_YAML_BYTES), path)
+    text = read_text(path, MAX_YAML_BYTES).replace("\N{NO-BREAK SPACE}", " ")  # from a web page
     if path.lower().endswith(".data"):
         return dict(line.partition("=")[::2] for line in text.splitlines())
     try:

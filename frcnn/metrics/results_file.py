@@ -1,6 +1,5 @@
 """COCO results files, which name images and classes by the user's own ids."""
 
-import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import msgspec
 import numpy as np
+import webencodings
 
 from frcnn.annotations import Annotations, Results, UserId
 from frcnn.errors import UserError
@@ -85,7 +85,7 @@ def _decode(path: Path) -> list[_Row]:
         raise UserError(f"{path} is over {MAX_BYTES >> 30} GiB. Keep fewer detections an image.")
     content = path.read_bytes()
     try:
-        text = content.decode(json.detect_encoding(content))
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
         rows = msgspec.json.decode(text, type=list[_Row] | _Wrapped, strict=False)
     except (ValueError, RecursionError) as error:
         if re.search(rb"[\[,:]\s*-?(NaN|Infinity)\b", content):

@@ -1,7 +1,6 @@
 """A model's detections as a COCO, VOC or YOLO data set, to be corrected and trained on."""
 
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -49,7 +48,9 @@ class LabelWriter:
         # a.jpg and a.png cannot share one label file, so the second becomes a-2.png.
         names = (wanted.with_stem(f"{wanted.stem}-{n}") if n > 1 else wanted for n in count(1))
         free = next(name for name in names if not self._taken(name))
-        _link_or_copy(os.path.realpath(file), self.folder / "images" / free)
+        # A copy, since through a link a labelling tool's edits would change the original.
+        with replacing(_new(self.folder / "images" / free)) as scratch:
+            shutil.copyfile(file, scratch)
         corners = np.asarray(boxes, np.float64).reshape(-1, 4).round(4).tolist()
         objects = list(zip(np.asarray(labels, np.int64).tolist(), corners, strict=True))
         self._write(free, int(size[0]), int(size[1]), objects)
@@ -169,14 +170,6 @@ def _open_whole(path: Path, stack: ExitStack) -> IO[str]:
     """A file that appears once it is complete."""
     scratch = stack.enter_context(replacing(_new(path)))
     return stack.enter_context(scratch.open("w", encoding="utf-8", errors="replace"))
-
-
-def _link_or_copy(source: str, target: Path) -> None:
-    try:
-        os.link(source, _new(target))
-    except OSError:  # another disk, or one without hard links
-        with replacing(target) as scratch:
-            shutil.copyfile(source, scratch)
 
 
 def _append(stream: IO[str], id_: int, record: dict) -> None:

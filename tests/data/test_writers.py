@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +36,8 @@ def test_written_labels_read_back_as_the_same_boxes(tmp_path, kind):
             labels = random.integers(0, len(CLASSES), len(boxes))
             writer.add(source / name, name, (40, 60), boxes, labels)
             expected[(source / name).read_bytes()] = boxes, [CLASSES[n] for n in labels]
-    shutil.rmtree(source)
+    for name in NAMES:  # in place, as a picture editor saves
+        (source / name).write_bytes(b"changed")
 
     dataset = load_dataset(tmp_path / "labels")
     (split,) = dataset.splits.values()

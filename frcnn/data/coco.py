@@ -113,8 +113,9 @@ def _geometry(coco: CocoFile) -> tuple[NDArray[np.float64], NDArray[np.float64]]
     numbers = chain.from_iterable([o.bbox for o in coco.annotations])
     boxes = np.fromiter(numbers, np.float64, 4 * len(coco.annotations)).reshape(-1, 4)
     areas = np.array([o.area for o in coco.annotations], np.float64)  # None becomes NaN
+    given = np.isfinite(areas) & (areas >= 0)  # -1 would be in no size band, and never scored
     with np.errstate(invalid="ignore", over="ignore"):  # such boxes are reported later
-        areas = np.where(np.isfinite(areas), areas, boxes[:, 2] * boxes[:, 3])
+        areas = np.where(given, areas, boxes[:, 2] * boxes[:, 3])
         boxes[:, 2:] += boxes[:, :2]
     return boxes, areas
 

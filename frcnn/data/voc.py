@@ -79,6 +79,10 @@ class _Reader:
         if not sources:
             sources, more = self.from_folders()
             return sources, problems + more
+        lists_train = any("train" in usual_names(lists) for lists in homes.values())
+        if lists_train and all(source.split in ("val", "test") for source in sources):
+            # Its list is empty. Without it, a test split would be the lone one, and be trained on.
+            sources.append(Source("train", "train", partial(self._read, [])))
         for folder, files in by_folder(file for file in self.labels if file not in used).items():
             problems += left_out(folder, files, "in no split list")
         return sources, problems

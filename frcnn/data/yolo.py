@@ -31,16 +31,18 @@ def find_yolo(tree: Tree, *, trust_index: bool) -> Layout | None:
         names = names_from_files(tree.surroundings)
         index = Index(os.path.dirname(labels[0]), names, plain_lists(tree))
     problems: list[Problem] = []
+    errors: dict[str, list[Problem]] = {}
     if not index.names:
         problems.append(warning(index.path, "has no class names; add them in classes.txt."))
     if index.splits:
-        splits = indexed_splits(index, home, problems)
+        splits = indexed_splits(index, home, problems, errors)
     else:
         splits, labels = folder_splits(Tree(tree.folder) if tree.is_file else tree)
     pictures = list(dict.fromkeys(file for files in splits.values() for file in files))
     labels_of = _pair(sorted({*labels, *labels_near(pictures)}), pictures, home, problems)
+    read = partial(_read, labels_of, index)
     sources = [
-        Source(name, usual, partial(_read, files, labels_of, index), bool(index.names))
+        Source(name, usual, partial(read, files, errors.get(name, [])), bool(index.names))
         for (name, files), usual in zip(splits.items(), usual_names(splits), strict=True)
     ]
     return Layout("YOLO", index.path, sources, problems)
@@ -60,12 +62,14 @@ def _pair(
     return grouped(pairs)
 
 
-def _read(files: list[str], labels_of: dict[str, list[str]], index: Index) -> Reading:
+def _read(
+    labels_of: dict[str, list[str]], index: Index, files: list[str], errors: list[Problem]
+) -> Reading:
     pictures = [_read_picture(file, labels_of.get(file, []), index) for file in files]
-    if index.names:
-        return gather(pictures, index.names)
-    ids = sorted({int(name) for picture in pictures for name in picture.names})
-    return gather(pictures, {id_: str(id_) for id_ in ids})
+    used = (name for picture in pictures for name in picture.names)
+    reading = gather(pictures, index.names or {n: str(n) for n in sorted(set(map(int, used)))})
+    reading.problems += errors
+    return reading
 
 
 def _read_picture(file: str, labels: list[str], index: Index) -> Picture:

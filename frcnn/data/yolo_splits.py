@@ -44,7 +44,10 @@ def folder_splits(tree: Tree) -> tuple[dict[str, list[str]], list[str]]:
     return grouped(zip(splits, pictures, strict=True)), labels
 
 
-def indexed_splits(index: Index, home: str, problems: list[Problem]) -> dict[str, list[str]]:
+def indexed_splits(
+    index: Index, home: str, problems: list[Problem], errors: dict[str, list[Problem]]
+) -> dict[str, list[str]]:
+    """`errors` are kept by split, so that a set without its training pictures can be scored."""
     bases = [home]
     if index.prefix:  # often another computer's, or relative to a tool's own folder
         literal = as_on_disk(os.path.join(home, os.path.expanduser(index.prefix)))
@@ -57,11 +60,13 @@ def indexed_splits(index: Index, home: str, problems: list[Problem]) -> dict[str
             if not found:
                 found = _respelled(place, bases)
                 instead = f"; {os.path.dirname(found[0])} is read instead" if found else ""
-                report = error if not found and split_kind(name) == "train" else warning
                 message = f"names {place} as its {name} split, but it is missing or empty{instead}."
-                problems.append(report(index.path, message))
+                if not found and split_kind(name) == "train":
+                    errors.setdefault(name, []).append(error(index.path, message))
+                else:
+                    problems.append(warning(index.path, message))
             pictures += found
-        if pictures:
+        if pictures or name in errors:
             splits[name] = list(dict.fromkeys(pictures))
     return splits
 

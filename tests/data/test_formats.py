@@ -77,6 +77,11 @@ def test_coco_with_any_ids_and_few_keys(tmp_path):
     assert split.sizes.tolist() == [[0, 0], [40, 60], [0, 0]]
 
 
+@pytest.mark.parametrize("area", [None, "", -1, float("nan")])
+def test_an_area_that_says_nothing_is_the_boxs(tmp_path, area):
+    assert read(tmp_path, coco_with(area=area)).areas.tolist() == [600]
+
+
 def test_coco_dummies_go_and_equal_names_merge(tmp_path):
     labels = coco("a.jpg", "b.jpg", categories=[(1, "cat"), (0, "pets"), (2, "cat"), (3, "dog")])
     labels["categories"][0]["supercategory"] = "pets"
@@ -146,6 +151,11 @@ def test_yolo_names_stay_as_typed(tmp_path, names):
 )
 def test_yolo_rows(tmp_path, row):
     assert objects(read(tmp_path, yolo(row))) == [CAT]
+
+
+def test_a_yolo_index_copied_from_a_web_page(tmp_path):
+    index = "train:\u00a0.\nnames:\n\u00a0\u00a00:\u00a0cat"
+    assert objects(read(tmp_path, yolo(ROW) | {"data.yaml": index})) == [CAT]
 
 
 def test_yolo_keypoints_are_not_a_polygon(tmp_path):

@@ -7,7 +7,7 @@ from frcnn.config.run import DataConfig
 from frcnn.data.dataset import load_dataset
 from frcnn.data.splits import HELD_OUT, evaluation_split, fingerprint, subset, training_splits
 from frcnn.errors import UserError
-from tests.data.folders import ROW, coco, objects, voc, voc_object, write
+from tests.data.folders import PICTURE, ROW, coco, objects, voc, voc_object, write
 
 
 def coco_set(root, **splits):
@@ -144,3 +144,20 @@ def test_subset_and_fingerprint(tmp_path):
     assert fingerprint(load_dataset(moved).splits["train"]) == fingerprint(split)
     write(moved, {"a.xml": voc(voc_object(box=(16, 11, 45, 31)))})
     assert fingerprint(load_dataset(moved).splits["train"]) != fingerprint(split)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            {"a.xml": voc(), "ImageSets/Main/train.txt": "", "ImageSets/Main/test.txt": "a"},
+            "train has no pictures",
+        ),
+        ({"data.yaml": "train: gone\ntest: .\nnames: [cat]", "a.txt": ROW}, "gone as its train"),
+    ],
+)
+def test_without_training_pictures_a_test_split_is_scored_but_not_learnt(tmp_path, files, message):
+    dataset = load_dataset(write(tmp_path, files | {"a.jpg": PICTURE}))
+    assert len(evaluation_split(dataset, "test", DataConfig()).boxes) == 1
+    with pytest.raises(UserError, match=message):
+        training_splits(dataset, DataConfig())

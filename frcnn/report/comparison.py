@@ -1,6 +1,7 @@
 """Runs side by side: their figures, their settings, and whether a difference is real."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ FIGURES = ("AP", "AP50", "AP75", "AR100", "mAP")
 
 @dataclass(frozen=True)
 class Run:
-    name: str
+    folder: Path
     figures: dict[str, float | None]
     class_ap: dict[str, float | None]
     settings: Tree
@@ -56,17 +57,23 @@ def compare(folders: Sequence[Path]) -> dict[str, Any]:
     keys = dict.fromkeys(key for run in runs for key in run.settings if key != "output")
     settings = {key: [run.settings.get(key) for run in runs] for key in keys}
     classes = dict.fromkeys(name for run in runs for name in run.class_ap)
+    class_ap = {name: [run.class_ap.get(name) for run in runs] for name in classes}
     return {
         "runs": [
-            {"name": run.name, "figures": run.figures, "differences": _differences(run, runs[0])}
-            for run in runs
+            {
+                "name": name,
+                "folder": str(run.folder),
+                "figures": run.figures,
+                "differences": _differences(run, runs[0]),
+            }
+            for name, run in zip(_short_names([run.folder for run in runs]), runs, strict=True)
         ],
         "settings": {
             key: values
             for key, values in settings.items()
             if len({repr(run.settings[key]) for run in runs if key in run.settings}) > 1
         },
-        "class_AP": {name: [run.class_ap.get(name) for run in runs] for name in classes},
+        "class_AP": dict(sorted(class_ap.items(), key=lambda item: -_spread(item[1]))),
     }
 
 
@@ -101,7 +108,7 @@ def _read_run(folder: Path) -> Run:
         config = folder / "config.yaml"
         settings = flatten(yaml.safe_load(config.read_bytes())) if config.is_file() else {}
         return Run(
-            str(folder),
+            folder,
             {key: (metrics["coco"] | metrics["voc"])[key] for key in FIGURES},
             {name: figures["AP"] for name, figures in metrics["per_class"].items()},
             settings | flatten(analysis["model"] or {}, "model.") | {"split": analysis["split"]},
@@ -123,6 +130,17 @@ def _differences(run: Run, baseline: Run) -> dict[str, dict[str, Any]]:
             verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
             differences[key] = {"value": ours - theirs, "interval": (low, high), "verdict": verdict}
     return differences
+
+
+def _short_names(folders: Sequence[Path]) -> list[str]:
+    """Each path without the leading folders that all of them share."""
+    shared = len(os.path.commonprefix([folder.parts[:-1] for folder in folders]))
+    return [str(Path(*folder.parts[shared:])) for folder in folders]
+
+
+def _spread(figures: Sequence[float | None]) -> float:
+    defined = [figure for figure in figures if figure is not None]
+    return max(defined) - min(defined) if defined else -1
 
 
 def _typed(value: object) -> str:

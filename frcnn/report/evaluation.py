@@ -125,5 +125,7 @@ def _print_figures(matching: Matching, metrics: Metrics, analysis: Mapping[str, 
     if funnel := analysis["funnel"]:
         name, stage = max(funnel["stages"].items(), key=lambda item: item[1]["lost"])
         if stage["lost"]:
-            advice = " Try " + shlex.join(stage["overrides"]) if stage["overrides"] else ""
-            say(f"Most objects are lost at the stage {name}: {stage['lost']:,}.{advice}")
+            say(f"The funnel loses most at {name}: {stage['lost']:,} of {sum(objects):,} objects.")
+        if stage["overrides"]:
+            command = "evaluating" if stage["recovers"] else "training"
+            say(f"Try {command} with: {shlex.join(stage['overrides'])}")

@@ -46,7 +46,7 @@ def evaluate(checkpoint, labelled, tmp_path_factory, capsys):
             "AP50": metrics["coco"]["AP50"],
             "lost": {name: stage["lost"] for name, stage in analysis["funnel"]["stages"].items()},
             "costs": {kind: error["AP50_cost"] for kind, error in analysis["errors"].items()},
-            "advice": shlex.split(capsys.readouterr().out.partition(" Try ")[2].partition("\n")[0]),
+            "advice": shlex.split(capsys.readouterr().out.partition("with:")[2].partition("\n")[0]),
             "detections": detections,
         }
 

@@ -37,6 +37,9 @@ def test_a_sweep_is_paired_where_its_runs_share_their_data(sweep, tmp_path, caps
     comparison = compared(sweep, tmp_path)
     _, better, elsewhere = comparison["runs"]
     assert comparison["settings"] == {"optim.lr": [0.07, 0.06, 0.07]}
+    assert [run["name"] for run in comparison["runs"]] == ["0", "2", "10"]
+    spreads = np.ptp(list(comparison["class_AP"].values()), axis=1)
+    assert len(spreads) == 3 and (np.diff(spreads) < 0).all()
     assert better["differences"]["AP"]["verdict"] == "better"
     alone = json.loads((sweep / "0/metrics.json").read_text())["intervals"]["AP"]
     assert np.ptp(better["differences"]["AP"]["interval"]) < np.ptp(alone) / 2

@@ -39,6 +39,9 @@ def find_pictures(source: str) -> list[Source]:
         log.info("Passing over %s (%s).", counted(others.total(), "other file"), kinds)
     named = (Source(file, Path(os.path.relpath(file, base)).as_posix()) for file in pictures)
     found = [picture for picture in named if not _is_earlier_output(base, picture.name)]
+    if earlier := len(pictures) - len(found):
+        where = f"{DRAWN}/ or {DATASET}/ beside a {PREDICTIONS}"
+        log.info("Passing over %s in %s, as earlier output.", counted(earlier, "picture"), where)
     if not found:
         raise UserError(f"source={source} has no pictures ({' '.join(PICTURE_SUFFIXES)}).")
     return found

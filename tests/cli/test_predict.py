@@ -82,7 +82,7 @@ def test_bad_files_are_listed_and_the_rest_go_on(predict, photos, capsys):
     assert all(word in said for word in ("a.jpeg", "empty.png", ".heic", "2 files"))
 
 
-def test_neither_inputs_nor_results_are_overwritten(predict, photos):
+def test_neither_inputs_nor_results_are_overwritten(predict, photos, capsys):
     inputs = contents(photos)
     predict("labels=yolo", output=photos)
     everything = contents(photos)
@@ -90,6 +90,7 @@ def test_neither_inputs_nor_results_are_overwritten(predict, photos):
     predict("threshold=0", output=photos, status=1)
     assert contents(photos) == everything
     assert len(predict()) == len(NAMES)  # the drawings are not taken for input
+    assert "Passing over 10 pictures" in "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize("form", ["coco", "voc", "yolo"])

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import onnx
@@ -50,6 +51,18 @@ def test_onnxruntime_finds_what_predict_finds(exported):
         np.testing.assert_allclose(boxes[theirs], found.boxes[ours], atol=0.02)
 
 
+def test_a_picture_with_no_detections_gives_empty_outputs(exported):
+    """The exported graph, with its class layers made to answer "background" to everything."""
+    model = onnx.load(exported[0])
+    for weights in model.graph.initializer:
+        if re.search(r"heads\.\d\.logits\.bias", weights.name):
+            weights.raw_data = np.array([1e6, 0, 0, 0], np.float32).tobytes()
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for size in (1, 1), (50, 70), (900, 3):
+        outputs = session.run(None, {"image": np.zeros((*size, 3), np.uint8)})
+        assert [output.shape for output in outputs] == [(0, 4), (0,), (0,)]
+
+
 def test_the_file_stands_alone(exported):
     path, _ = exported
     assert list(path.parent.iterdir()) == [path]
@@ -74,10 +87,6 @@ def test_no_detections_and_a_wrong_graph(tmp_path, monkeypatch, capsys):
 
     monkeypatch.setattr(onnx_file, "build_graph", remembered)
     assert export(tmp_path, ONE_MAP, "model.test.min_score=1") == 0
-    session = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx")
-    for size in (1, 1), (50, 70), (900, 3):
-        outputs = session.run(None, {"image": np.zeros((*size, 3), np.uint8)})
-        assert [output.shape for output in outputs] == [(0, 4), (0,), (0,)]
 
     monkeypatch.setattr(onnx_file, "build_graph", lambda _: graphs[0])
     other = frcnn.load(tmp_path / "tiny.safetensors", "cpu", overrides={"test.min_score": 1})

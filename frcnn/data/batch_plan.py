@@ -17,7 +17,7 @@ from frcnn.data.repeat_sampling import epoch_images
 from frcnn.data.transforms import Sample, Size, make_sample, plain_view, random_view
 
 _ORDER, _VIEW = 1, 2  # random streams
-USUAL_OBJECT_SLOTS = 32
+CROWDED_BATCHES = 0.1  # with fixed shapes, at most this share needs more than the usual slots
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,19 @@ class FixedShapes:
         _, middle = size.canvas(short, (short + long) // 2)
         wide = [(short, middle), (short, long)]
         self.canvases = [*wide, *((b, a) for a, b in wide), (long, long)]
-        self.most_objects = max(1, int(np.diff(annotations.offsets).max()))
+        counts = np.diff(annotations.offsets).clip(1)
+        self.most_objects = int(counts.max())
+        rarely = 1 - CROWDED_BATCHES / config.train.batch_size
+        usual = int(np.quantile(counts, rarely, method="higher"))
+        # A second number of slots costs a graph for each canvas, so it must save half.
+        self.usual_objects = usual if 2 * usual <= self.most_objects else self.most_objects
 
     def canvas(self, needed: Size) -> Size:
         fitting = [c for c in self.canvases if c[0] >= needed[0] and c[1] >= needed[1]]
         return min(fitting, key=lambda canvas: canvas[0] * canvas[1])
 
     def object_slots(self, needed: int) -> int:
-        usual = min(USUAL_OBJECT_SLOTS, self.most_objects)
-        return usual if needed <= usual else self.most_objects
+        return self.usual_objects if needed <= self.usual_objects else self.most_objects
 
 
 def evaluation_orders(

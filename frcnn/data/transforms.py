@@ -30,7 +30,9 @@ class View:
     flip: bool = False
     contrast: float = 1.0
     brightness: float = 0.0
-    draft: bool = False  # a large JPEG may be decoded small: quicker, but not the same pixels
+    reduction: int = (
+        1  # a JPEG is decoded this many times smaller: quicker, but not the same pixels
+    )
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,11 @@ def random_view(
     corner = rng.integers(0, whole - window, endpoint=True)
     contrast, brightness = rng.uniform(-augment.brightness, augment.brightness, 2)
     flip = bool(rng.random() < augment.flip)
+    # The window keeps to whole pixels of the reduced picture, or objects would shift under boxes.
+    reduction = max(n for n in (1, 2, 4, 8) if n == 1 or (n * size <= window).all())
+    corner, window = corner - corner % reduction, window - window % reduction
     geometry = ((int(pair[0]), int(pair[1])) for pair in (corner, window, size))
-    return View(frame, *geometry, flip, 1 + contrast, 128 * brightness, True)  # type: ignore[call-arg,arg-type]
+    return View(frame, *geometry, flip, 1 + contrast, 128 * brightness, reduction)  # type: ignore[call-arg,arg-type]
 
 
 def make_sample(
@@ -97,14 +102,12 @@ def make_sample(
 
 def render(file: str, view: View) -> Tensor:
     """The view's pixels, uint8 [H, W, 3]."""
-    height, width = (
-        round(f * s / w) for f, s, w in zip(view.frame, view.size, view.window, strict=True)
-    )
-    picture = torch.from_numpy(
-        read_image(file, view.frame, (height, width) if view.draft else None)
-    )
-    shrink = np.divide(picture.shape[:2], view.frame)
-    top, left = np.floor(shrink * view.corner).astype(int)
+    frame, reduction = np.array(view.frame), view.reduction
+    at_least = tuple(frame // reduction) if reduction > 1 else None
+    picture = torch.from_numpy(read_image(file, view.frame, at_least))
+    was_reduced = np.array_equal(picture.shape[:2], np.ceil(frame / reduction))
+    shrink = 1 / reduction if was_reduced else picture.shape[:2] / frame
+    top, left = np.floor(shrink * np.array(view.corner)).astype(int)
     bottom, right = np.ceil(shrink * np.add(view.corner, view.window)).astype(int)
     picture = resize(picture[top:bottom, left:right], view.size)
     if view.flip:

@@ -1,25 +1,37 @@
 """Swapping a classifier's layers for the detector's own, under the same names."""
 
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+from timm.layers import DropPath
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from frcnn.config.model import BackboneConfig
 from frcnn.models.layers import Conv
 from frcnn.models.norms import Norm
 
+_SMALL_SCALE = 0.25
 
-def adapt_layers(network: nn.Module, config: BackboneConfig, in_channels: int) -> None:
-    """Apply the `norm` setting, and fold each frozen norm into the convolution that feeds it."""
+
+def adapt_layers(network: nn.Module, config: BackboneConfig, trial_shape: Sequence[int]) -> None:
+    """Apply the `norm` setting, and fold each frozen norm into the convolution that feeds it.
+
+    A trial pass on zeros [C, H, W] shows which those are.
+    """
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.BatchNorm2d):
                 setattr(parent, name, _as_norm(child, config))
+            elif isinstance(child, DropPath):
+                setattr(parent, name, nn.Identity())  # its draws would depend on the batch's split
             elif type(child) is nn.Conv2d and _pads_with_zeros(child):
                 child.__class__ = Conv  # the same state, with a faster forward
-    for conv, norm in _foldable_pairs(network, in_channels):
-        conv.absorb(norm)
+    if not next(network.parameters()).is_meta:  # there it is built for its shapes alone
+        for conv, norm in _foldable_pairs(network, trial_shape):
+            conv.absorb(norm)
 
 
 def _pads_with_zeros(conv: nn.Conv2d) -> bool:
@@ -33,31 +45,60 @@ def _as_norm(layer: nn.BatchNorm2d, config: BackboneConfig) -> Norm:
     norm = Norm(kind, layer.num_features, eps)
     norm.load_state_dict(layer.state_dict(), strict=False)
     norm.activation = getattr(layer, "act", norm.activation)
+    if kind == "frozen":
+        # Untrained residual branches end in a scale of 0. Frozen there, they would never learn.
+        norm.weight.copy_(torch.where(norm.weight.any(), norm.weight, _SMALL_SCALE))
     return norm
 
 
-def _foldable_pairs(network: nn.Module, in_channels: int) -> list[tuple[Conv, Norm]]:
-    """Neighbours where a trial pass shows that the norm gets the convolution's very output."""
-    neighbours = [
-        (conv, norm)
-        for parent in network.modules()
-        for conv, norm in pairwise(parent.children())
-        if isinstance(conv, Conv) and isinstance(norm, Norm) and norm.kind == "frozen"
-    ]
-    if not neighbours or neighbours[0][0].weight.is_meta:  # built for its shapes alone
-        return []
-    seen: dict[nn.Module, Tensor] = {}
+class _Trial(TorchFunctionMode):
+    """Watches where the output of each convolution goes."""
 
-    def record(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        seen[module] = inputs[0] if isinstance(module, Norm) else output
+    def __init__(self) -> None:
+        super().__init__()
+        self.outputs: dict[int, tuple[Conv, Tensor]] = {}  # holding a tensor keeps its id unique
+        self.uses: Counter[int] = Counter()  # of tensors and modules, by id
+        self.pairs: list[tuple[Conv, Tensor, Norm]] = []
 
-    hooks = [module.register_forward_hook(record) for pair in neighbours for module in pair]
-    side = 64 if in_channels == 3 else 4
-    with torch.no_grad():
-        network.eval()(torch.zeros(1, in_channels, side, side))
+    def __torch_function__(
+        self, func: Callable, types: Any, args: Sequence = (), kwargs: Any = None
+    ) -> Any:
+        self.count([*args, *(kwargs or {}).values()])
+        return func(*args, **(kwargs or {}))
+
+    def count(self, values: Any) -> None:
+        if isinstance(values, list | tuple):
+            for value in values:
+                self.count(value)
+        elif id(values) in self.outputs:
+            self.uses[id(values)] += 1
+
+    def after_conv(self, conv: Conv, inputs: Any, output: Tensor) -> None:
+        self.uses[id(conv)] += 1
+        self.outputs[id(output)] = conv, output
+
+    def before_norm(self, norm: Norm, inputs: tuple[Tensor]) -> Tensor:
+        self.uses[id(norm)] += 1
+        if id(inputs[0]) in self.outputs:
+            self.pairs.append((*self.outputs[id(inputs[0])], norm))
+        return inputs[0].clone()  # so the norm counts as one use
+
+
+def _foldable_pairs(network: nn.Module, shape: Sequence[int]) -> list[tuple[Conv, Norm]]:
+    """Frozen norms that get a convolution's output, where no shortcut or tap reads it too."""
+    trial, hooks = _Trial(), []
+    for module in network.modules():
+        if isinstance(module, Conv):
+            hooks.append(module.register_forward_hook(trial.after_conv))
+        elif isinstance(module, Norm) and module.kind == "frozen":
+            hooks.append(module.register_forward_pre_hook(trial.before_norm))
+    with torch.no_grad(), trial:
+        trial.count(network.eval()(torch.zeros(1, *shape)))
     network.train()
     for hook in hooks:
         hook.remove()
     return [
-        (conv, norm) for conv, norm in neighbours if conv in seen and seen[conv] is seen.get(norm)
+        (conv, norm)
+        for conv, output, norm in trial.pairs
+        if all(trial.uses[id(part)] == 1 for part in (conv, output, norm))
     ]

@@ -30,8 +30,8 @@ class AnchorGrid(nn.Module):
 
     def forward(self, table: FeatureTable, canvas: Sequence[int], sizes: Tensor) -> Anchors:
         levels = []
-        for cell, level, stride in zip(self.cells, table.maps, table.strides, strict=True):
-            height, width = level.shape[2:]
+        grids = zip(self.cells, table.heights, table.widths, table.strides, strict=True)
+        for cell, height, width, stride in grids:
             if self.as_torchvision:
                 spacing, offset = (canvas[0] // height, canvas[1] // width), 0.0
             else:

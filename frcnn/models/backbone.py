@@ -1,6 +1,7 @@
 """ImageNet networks from timm, as a source of feature maps."""
 
 import difflib
+from contextlib import suppress
 from typing import Any
 
 import timm
@@ -17,12 +18,16 @@ from frcnn.models.adaptation import adapt_layers
 # torchvision's MobileNet detectors tap two maps of stride 32, one of which timm does not offer.
 TORCHVISION_MOBILENET = "torchvision/mobilenet_v3_large"
 _MOBILENET_TAPS = [(1, 2, 16), (3, 4, 24), (6, 8, 40), (12, 16, 112), (13, 32, 160), (16, 32, 960)]
+_ANY_SIZE_OPTIONS = ({"dynamic_img_size": True}, {"strict_img_size": False})
 
 
 class Backbone(nn.Module):
-    """Normalised pictures in, one channels-last map [B, C, H, W] for each stride out."""
+    """Normalised pictures in, one channels-last map [B, C, H, W] for each stride out.
 
-    def __init__(self, config: BackboneConfig, pretrained: bool) -> None:
+    It is tried once on a small `canvas`, so that a network of fixed size is refused at the start.
+    """
+
+    def __init__(self, config: BackboneConfig, pretrained: bool, canvas: tuple[int, int]) -> None:
         super().__init__()
         taps = _taps(config.name)
         chosen = _choose_taps(taps, config)
@@ -34,9 +39,18 @@ class Backbone(nn.Module):
         self.std = trained_with.get("std", timm.data.IMAGENET_DEFAULT_STD)
 
         frozen = [tap["module"] for tap in taps if tap["reduction"] <= config.frozen_stride]
-        if frozen:
+        if config.frozen_stride >= config.strides[-1]:
+            self.body.requires_grad_(False)
+        elif frozen:
             _freeze_through(self.body, frozen[-1])
-        adapt_layers(self.body, config, in_channels=3)
+        try:
+            adapt_layers(self.body, config, (3, *canvas))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"model.backbone.name={config.name} cannot take a picture of {canvas[0]} × "
+                f"{canvas[1]}: {_first_line(error)}\nChoose a network for pictures of any size, or "
+                "set model.input.canvas_multiple to a size that its windows divide."
+            ) from error
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
         maps = self.body(pictures)
@@ -55,7 +69,9 @@ def create_network(name: str, pretrained: bool, **options: Any) -> Any:
     try:
         trained_with = timm.models.get_pretrained_cfg(name)
         if trained_with is not None and trained_with.fixed_input_size:
-            options["strict_img_size"] = False
+            for any_size in _ANY_SIZE_OPTIONS:
+                with suppress(TypeError):  # not this family's word for it
+                    return timm.create_model(name, pretrained=pretrained, **options, **any_size)
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub client raise many unrelated types
         remedy = (
@@ -63,8 +79,13 @@ def create_network(name: str, pretrained: bool, **options: Any) -> Any:
             if pretrained
             else "Choose a network that gives feature maps for pictures of any size."
         )
-        cause = str(error).partition("\n")[0]
-        raise UserError(f"Cannot build model.backbone.name={name}: {cause}\n{remedy}") from error
+        raise UserError(
+            f"Cannot build model.backbone.name={name}: {_first_line(error)}\n{remedy}"
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _taps(name: str) -> list[dict[str, Any]]:
@@ -103,11 +124,12 @@ def _feature_network(name: str, pretrained: bool, taps: list[int]) -> nn.Module:
 def _freeze_through(network: nn.Module, last: str) -> None:
     """Freeze all up to the end of module `last`. No graph is then kept for those stages."""
     prefix = last.replace(".", "_") + "_"  # timm flattens "stages.0" to "stages_0"
-    reached = False
-    for name, module in network.named_modules():
-        within = (name.replace(".", "_") + "_").startswith(prefix)
-        if reached and not within:
-            return
-        reached = within
+    modules = dict(network.named_modules())
+    names = (name.removeprefix("model.").removeprefix("body.") for name in modules)  # its wrappers
+    within = [
+        n for n, name in enumerate(names, 1) if f"{name}_".replace(".", "_").startswith(prefix)
+    ]
+    # A few families, such as HRNet, name no module for a map. Nothing is frozen there.
+    for module in list(modules.values())[: max(within, default=0)]:
         for parameter in module.parameters(recurse=False):
             parameter.requires_grad_(False)

@@ -8,6 +8,7 @@ from frcnn.models.adaptation import adapt_layers
 from frcnn.models.backbone import create_network
 from frcnn.models.layers import ConvNorm, Linear, start_small
 from frcnn.models.norms import Norm
+from frcnn.ops.boxes import precise, without_autocast
 from frcnn.ops.sampling import uniform_noise
 
 DROPOUT_STREAM = 100
@@ -71,7 +72,7 @@ def _backbone_trunk(
             "model.roi.head=backbone needs a VGG or ResNet with model.backbone.strides=[16] and "
             "model.neck.kind=none. Otherwise use model.roi.head=mlp."
         )
-    adapt_layers(network.layer4, backbone, channels)
+    adapt_layers(network.layer4, backbone, (channels, 4, 4))
     return LastStageTrunk(network.layer4, network.num_features)
 
 
@@ -100,7 +101,8 @@ class BoxHead(nn.Module):
         self._count_rows(valid.flatten())
         hidden = self.trunk(pooled, seeds)
         self._count_rows(None)
-        logits, deltas = self.logits(hidden), self.deltas(hidden)
+        with without_autocast(hidden):  # scores rank the detections, so they stay in float32
+            logits, deltas = self.logits(precise(hidden)), self.deltas(precise(hidden))
         return logits.view(*valid.shape, -1), deltas.view(*valid.shape, -1, 4)
 
     def _count_rows(self, valid: Tensor | None) -> None:

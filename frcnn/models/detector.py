@@ -50,7 +50,7 @@ class Detector(nn.Module):
         super().__init__()
         config.check()
         self.config = config
-        self.backbone = Backbone(config.backbone, pretrained)
+        self.backbone = Backbone(config.backbone, pretrained, config.input.canvas(64, 96))
         self.neck: nn.Module = nn.Identity()
         channels = self.backbone.channels[0]
         if config.neck.kind == "fpn":
@@ -79,7 +79,7 @@ class Detector(nn.Module):
         return pictures.mul_(on_picture).contiguous(memory_format=torch.channels_last)
 
     def features(self, pictures: Tensor) -> FeatureTable:
-        return FeatureTable(self.neck(self.backbone(pictures)), self.config.strides)
+        return FeatureTable.of(self.neck(self.backbone(pictures)), self.config.strides)
 
     def first_stage(self, images: Images) -> FirstStage:
         table = self.features(self.normalise(images))
@@ -111,6 +111,7 @@ class Detector(nn.Module):
         """The four losses and some counts, [B] each. `seeds` [B] decide each image's samples."""
         table, anchors, _, _, proposals = self.first_stage(images) if first is None else first
         match, targets = self.rpn.targets(anchors, images.sizes, truth, seeds)
+        rpn_losses = self.rpn.losses(table, targets)  # first, for a lower peak in the backward pass
         roi_losses, counts = self.roi_heads.losses(table, proposals, images.sizes, truth, seeds)
 
         proposed = Overlaps(proposals.boxes, proposals.valid, truth.boxes, truth.is_object)
@@ -118,4 +119,4 @@ class Detector(nn.Module):
         counts["objects"] = truth.is_object.sum(1)
         counts["objects_without_anchor"] = objects_without_positive(match, truth)
         counts["objects_proposed"] = (proposed.best_of_objects() >= RECALL_IOU).sum(1)
-        return self.rpn.losses(table, targets) | roi_losses, counts
+        return rpn_losses | roi_losses, counts

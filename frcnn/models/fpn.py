@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.config.model import NeckConfig
 from frcnn.models.layers import ConvNorm
+from frcnn.ops.boxes import without_autocast
 
 
 class FeaturePyramid(nn.Module):
@@ -36,5 +36,5 @@ class FeaturePyramid(nn.Module):
 
 
 def _upsample(features: Tensor, size: Sequence[int]) -> Tensor:
-    with torch.autocast(features.device.type, enabled=False):  # it would return float32
+    with without_autocast(features):  # it would return float32
         return F.interpolate(features, size=list(size), mode="nearest")

@@ -47,7 +47,7 @@ class Norm(nn.Module):
             return normalised.to(features.dtype, memory_format=torch.channels_last)
         if self.kind == "frozen" or not self.training:
             moments = self.running_mean, self.running_var
-        elif self.valid_rows is None and self.sum_over_ranks is None:
+        elif self.valid_rows is None and self.sum_over_ranks is None and features[:, 0].numel() > 1:
             state = self.running_mean, self.running_var, self.weight, self.bias
             return F.batch_norm(features, *state, True, MOMENTUM, self.eps)
         else:
@@ -64,10 +64,11 @@ class Norm(nn.Module):
         sums = sums.sum(1) * (features.shape[2] * features.shape[3])
         if self.sum_over_ranks is not None:
             sums = self.sum_over_ranks(sums)
-        count = sums[0].clamp(min=2)
+        count = sums[0].clamp(min=1)
         mean = sums[1] / count
         variance = (sums[2] / count - mean.square()).clamp(min=0)
         with torch.no_grad():
-            self.running_mean.lerp_(mean, MOMENTUM)
-            self.running_var.lerp_(variance * count / (count - 1), MOMENTUM)
+            share = MOMENTUM * (count > 1).to(count.dtype)  # one value has no variance
+            self.running_mean.lerp_(mean, share)
+            self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), share)
         return mean, variance

@@ -6,7 +6,7 @@ from torch import Tensor
 from frcnn.config.model import RpnConfig
 from frcnn.models.anchor_grid import Anchors
 from frcnn.ops.box_coding import decode
-from frcnn.ops.boxes import clip, harmless, precise, sides, take
+from frcnn.ops.boxes import clip, harmless, sides, take
 from frcnn.ops.nms import nms
 from frcnn.ops.sampling import top_slots
 from frcnn.structures import Detections
@@ -23,7 +23,7 @@ def propose(
     """The best boxes of each image, from logits [B, N] and deltas [B, N, 4]."""
     pre_nms = config.train_pre_nms if training else config.test_pre_nms
     top_n = config.train_top_n if training else config.test_top_n
-    logits, index = top_of_each_level(precise(logits), anchors, pre_nms)
+    logits, index = top_of_each_level(logits, anchors, pre_nms)
     boxes = clip(decode(take(deltas, index), anchors.boxes[index], config.delta_weights), sizes)
     valid = (logits > -torch.inf) & (logits.sigmoid() >= config.min_score)
     valid = valid & (sides(boxes).amin(-1) >= max(config.min_size, 1e-6))

@@ -10,7 +10,7 @@ from frcnn.models.box_head import BoxHead
 from frcnn.models.dynamic import DynamicThresholds
 from frcnn.models.targets import TargetLayer, sample_counts, weighted_sum
 from frcnn.ops.box_coding import decode
-from frcnn.ops.boxes import clip, harmless, iou, precise, sides
+from frcnn.ops.boxes import clip, harmless, iou, sides
 from frcnn.ops.feature_table import FeatureTable
 from frcnn.ops.roi_pooling import assign_levels, roi_align, roi_align_adaptive, roi_pool
 from frcnn.ops.sampling import uniform_noise
@@ -61,7 +61,7 @@ class RoiHeads(nn.Module):
         scores = []
         for stage, (head, layer) in enumerate(zip(self.heads, self.target_layers, strict=True), 1):
             logits, deltas = head(self.pool(table, boxes), valid, None)
-            scores.append(precise(logits).softmax(-1)[..., 1:])
+            scores.append(logits.softmax(-1)[..., 1:])
             if stage < len(self.heads):
                 boxes, _ = _refine(boxes, logits, deltas, sizes, layer)
         refined = decode(deltas, boxes[:, :, None], layer.config.delta_weights)
@@ -106,7 +106,7 @@ class RoiHeads(nn.Module):
     def _class_loss(
         self, logits: Tensor, deltas: Tensor, targets: Targets, layer: TargetLayer
     ) -> Tensor:
-        log_scores = F.log_softmax(precise(logits), -1)
+        log_scores = F.log_softmax(logits, -1)
         cross_entropy = -log_scores.gather(2, targets.labels[..., None])[..., 0]
         if self.config.iou_aware_scores:
             # A positive is its class only as far as its refined box fits; the rest is background.

@@ -9,7 +9,7 @@ from frcnn.models.anchor_grid import Anchors
 from frcnn.models.layers import Conv, start_small
 from frcnn.models.targets import TargetLayer, weighted_sum
 from frcnn.ops.anchors import inside_image
-from frcnn.ops.boxes import precise
+from frcnn.ops.boxes import precise, without_autocast
 from frcnn.ops.convolution import conv2d
 from frcnn.ops.feature_table import FeatureTable
 from frcnn.ops.sampling import uniform_noise
@@ -39,7 +39,7 @@ class RegionProposalNetwork(nn.Module):
     def everywhere(self, table: FeatureTable) -> tuple[Tensor, Tensor]:
         """Logits [B, N] and deltas [B, N, 4] of all anchors. Proposals need no gradients."""
         outputs = []
-        for hidden in table.maps:
+        for hidden in table.maps():
             for conv in self.convs:
                 hidden = conv(hidden, relu=True)
             outputs.append(self._predict(hidden))
@@ -63,7 +63,8 @@ class RegionProposalNetwork(nn.Module):
         return logits, deltas.gather(1, in_cell[..., None].expand(-1, 1, 4)).view(*index.shape, 4)
 
     def _predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.logits(hidden).permute(0, 2, 3, 1).flatten(1)
+        with without_autocast(hidden):  # in bf16, thousands of anchors would share each score
+            logits = self.logits(precise(hidden)).permute(0, 2, 3, 1).flatten(1)
         deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(hidden.shape[0], -1, 4)
         return logits, deltas
 
@@ -85,7 +86,6 @@ class RegionProposalNetwork(nn.Module):
     def losses(self, table: FeatureTable, targets: Targets) -> dict[str, Tensor]:
         """[B] each: cross-entropy over the sample, and the box loss of its positives."""
         logits, deltas = self.at_anchors(table, targets.index)
-        logits = precise(logits)
         is_object = (targets.labels > 0).to(logits.dtype)
         cross_entropy = F.binary_cross_entropy_with_logits(logits, is_object, reduction="none")
         return {

@@ -1,5 +1,7 @@
 """Geometry of xyxy boxes. Leading dimensions broadcast."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,13 @@ from torch import Tensor
 def precise(values: Tensor) -> Tensor:
     """At least float32: half precision moves a box at x = 1200 by several pixels."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager:
+    """Within this, operators on `like`'s device keep the type of their inputs."""
+    if like.is_meta or not torch.is_autocast_enabled(like.device.type):
+        return nullcontext()
+    return torch.autocast(like.device.type, enabled=False)
 
 
 def sides(boxes: Tensor) -> Tensor:

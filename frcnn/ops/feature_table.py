@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,24 +16,37 @@ def per_level(values: Sequence[int], level: Tensor) -> Tensor:
     return found
 
 
-class FeatureTable:
-    """`rows` is [B * cells, C], ordered by level, image, row and column."""
+class FeatureTable(NamedTuple):
+    """It holds one tensor alone, so that no more than that passes between compiled regions."""
 
-    def __init__(self, maps: Sequence[Tensor], strides: Sequence[int]) -> None:
-        self.strides = strides
-        self.heights = [level.shape[2] for level in maps]
-        self.widths = [level.shape[3] for level in maps]
-        cells = (level.shape[2] * level.shape[3] for level in maps)
-        *self.starts, _ = accumulate(cells, initial=0)  # of each level, within an image
-        by_cell = [level.permute(0, 2, 3, 1) for level in maps]
-        rows = [level.flatten(0, 2) for level in by_cell]
-        self.rows = torch.cat(rows)
-        # [B, C, H, W] each, channels-last. As views of the table they take no more memory.
-        parts = self.rows.split([part.shape[0] for part in rows])
-        self.maps = [
-            part.view(level.shape).permute(0, 3, 1, 2)
-            for part, level in zip(parts, by_cell, strict=True)
+    rows: Tensor  # [B * cells, C], ordered by level, image, row and column
+    heights: list[int]
+    widths: list[int]
+    strides: Sequence[int]
+
+    @staticmethod
+    def of(maps: Sequence[Tensor], strides: Sequence[int]) -> "FeatureTable":
+        rows = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps])
+        heights, widths = ([level.shape[axis] for level in maps] for axis in (2, 3))
+        return FeatureTable(rows, heights, widths, strides)
+
+    def maps(self) -> list[Tensor]:
+        """[B, C, H, W] each, channels-last. As views of the table they take no more memory."""
+        cells = self._cells()
+        images = self.rows.shape[0] // sum(cells)
+        parts = self.rows.split([images * count for count in cells])
+        return [
+            part.view(images, height, width, self.channels).permute(0, 3, 1, 2)
+            for part, height, width in zip(parts, self.heights, self.widths, strict=True)
         ]
+
+    def _cells(self) -> list[int]:
+        return [height * width for height, width in zip(self.heights, self.widths, strict=True)]
+
+    @property
+    def starts(self) -> list[int]:
+        """The first cell of each level, within an image."""
+        return list(accumulate(self._cells()[:-1], initial=0))
 
     def layout(self, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The first row, height and width of the maps `level` [B, S], each [B, S, 1]."""

@@ -117,7 +117,8 @@ def _ranked(iou_bits: Tensor, index: Tensor) -> Tensor:
     return iou_bits.long().bitwise_left_shift(32) + (_LOW_BITS - index)
 
 
-@torch.compiler.disable
+# As an operator, this loop on the host is one call to tracers, and stays out of CUDA graphs.
+@torch.library.custom_op("frcnn::pair_off", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def _pair_off(shortlists: Tensor, candidates: int) -> Tensor:
     """[B, N] the object that takes each candidate, or -1, from ranked shortlists [B, G, G].
 
@@ -141,6 +142,11 @@ def _pair_off(shortlists: Tensor, candidates: int) -> Tensor:
         owner.scatter_reduce_(1, columns, torch.where(taken, objects, -1).flatten(1), "amax")
         is_open &= ~taken.any(2, keepdim=True) & (owner.gather(1, columns).view_as(claims) < 0)
     return owner
+
+
+@_pair_off.register_fake
+def _owners(shortlists: Tensor, candidates: int) -> Tensor:
+    return shortlists.new_empty(shortlists.shape[0], candidates)
 
 
 Matcher = Callable[[Overlaps, Threshold, Threshold, bool], Match]

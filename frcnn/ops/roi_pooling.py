@@ -7,7 +7,7 @@ import torch
 import torchvision
 from torch import Tensor
 
-from frcnn.ops.boxes import area, precise
+from frcnn.ops.boxes import area, precise, without_autocast
 from frcnn.ops.feature_table import FeatureTable, per_level
 from frcnn.ops.weighted_rows import weighted_rows
 
@@ -87,12 +87,12 @@ def _pool_each_level(
     image = torch.arange(boxes.shape[0], device=boxes.device, dtype=boxes.dtype)
     image = image.view(-1, 1, 1).expand(-1, boxes.shape[1], 1)
     pooled = None
-    with torch.autocast(boxes.device.type, enabled=False):  # these kernels have no half types
-        for number in range(levels):
+    with without_autocast(boxes):  # these kernels have no half types
+        for number, features in enumerate(table.maps()[:levels]):
             # Boxes of other levels shrink to a point: shapes stay fixed, at little cost.
             here = (level == number)[..., None]
             rois = torch.cat([image, boxes * here], -1).flatten(0, 1)
-            found = pool(precise(table.maps[number]), rois, 1 / table.strides[number])
+            found = pool(precise(features), rois, 1 / table.strides[number])
             pooled = found if pooled is None else torch.where(here.view(-1, 1, 1, 1), found, pooled)
     assert pooled is not None
     return pooled.to(table.rows.dtype, memory_format=torch.channels_last)

@@ -12,7 +12,8 @@ def uniform_noise(seeds: Tensor, stream: int, count: int) -> Tensor:
 
     With no generator to advance, an image's sample depends on neither its batch nor its rank.
     """
-    start = _scramble(_scramble(seeds & 0xFFFFFFFF) + stream)
+    folded = (seeds ^ _scramble(seeds >> 32 & 0xFFFFFFFF)) & 0xFFFFFFFF
+    start = _scramble(_scramble(folded) + stream)
     position = _scramble(torch.arange(count, device=seeds.device))
     return (_scramble(start[:, None] ^ position) >> 8).float() / 2**24
 

@@ -12,11 +12,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from frcnn.cli.outputs import unused_output
 from frcnn.config.section import PathText, Section, flatten
-from frcnn.errors import UserError
 
 log = logging.getLogger(__name__)
 POSITIONAL = "weights"
+FILE = "model.safetensors"
 
 
 class Options(Section, frozen=True):
@@ -31,9 +32,7 @@ def run(options: Options) -> None:
     from frcnn.model_file import StoredModel, write_model
     from frcnn.torchvision_models import convert_file
 
-    path = Path(options.output or ".", "model.safetensors")
-    if path.exists():
-        raise UserError(f"{path} exists already. Choose another output.")
+    path = unused_output(options.output, FILE) / FILE
     model = convert_file(
         Path(options.weights), options.classes, options.architecture, flatten(options.model)
     )

@@ -1,12 +1,19 @@
 """TensorBoard: curves, pictures and hyperparameters."""
 
+import io
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
-from torch.utils.tensorboard.summary import hparams
 
 from frcnn.config.run import RunConfig
 from frcnn.config.section import to_flat
@@ -20,23 +27,44 @@ PICTURE_SIDE = 640
 NEGATIVES_SHOWN, PROPOSALS_SHOWN = 12, 30
 
 
-class Board:
-    def __init__(self, folder: Path, step: int) -> None:
-        # Whatever an interrupted run logged after `step` is about to be done again.
-        self.writer = SummaryWriter(str(folder), purge_step=step + 1)
+@contextmanager
+def open_board(folder: Path, step: int) -> Iterator["Board"]:
+    """A new event file for a run that has made `step` steps."""
+    folder.mkdir(exist_ok=True)
+    earlier = list(folder.glob("events.out.tfevents.*"))
+    for file in earlier if step == 0 else []:
+        file.unlink()  # of an attempt that saved nothing, perhaps with other hyperparameters
+    # TensorBoard reads files in the order of their names, and the clocks of machines differ.
+    number = 1 + sum(file.exists() for file in earlier)
+    records = RecordWriter((folder / f"events.out.tfevents.{number:06}").open("ab"))
+    try:
+        yield Board(records, step)
+    finally:
+        with suppress(OSError):  # a write that failed has been reported already
+            records.close()
 
-    def describe(self, config: RunConfig) -> None:
+
+class Board:
+    """Writes at once. SummaryWriter's thread would meet a full disk with a traceback."""
+
+    def __init__(self, records: RecordWriter, step: int) -> None:
+        self.records = records
+        self._write(0, file_version="brain.Event:2")
+        # This purges whatever an interrupted run logged after `step`, which is done again.
+        self._write(step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def describe(self, config: RunConfig, name: str) -> None:
         """Hyperparameters go beside the curves, so that a sweep can be sorted by val/AP."""
         values = {
             key: value if isinstance(value, bool | int | float | str) else str(value)
             for key, value in to_flat(config).items()
+            if key != "output"
         }
-        for summary in hparams(values, {"val/AP": 0.0, "val/AP50": 0.0}):
-            self.writer._get_file_writer().add_summary(summary)
+        self._write(0, summary=hparams_pb(values, trial_id=name))
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
-        for tag, value in values.items():
-            self.writer.add_scalar(tag, value, step)
+        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._write(step, summary=Summary(value=entries))
 
     @torch.no_grad()
     def pictures(
@@ -73,5 +101,14 @@ class Board:
         drawn = draw_boxes(picture, boxes, captions, labels=labels, long_side=PICTURE_SIDE)
         self._add("detections", step, drawn)
 
-    def _add(self, tag: str, step: int, picture: object) -> None:
-        self.writer.add_image(tag, np.asarray(picture), step, dataformats="HWC")
+    def _add(self, tag: str, step: int, picture: Image.Image) -> None:
+        encoded = io.BytesIO()
+        picture.save(encoded, "JPEG", quality=90, subsampling=0)
+        image = Summary.Image(
+            height=picture.height, width=picture.width, encoded_image_string=encoded.getvalue()
+        )
+        self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def _write(self, step: int, **content: Any) -> None:
+        self.records.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        self.records.flush()

@@ -16,7 +16,7 @@ from frcnn.data.marks import shows_marks
 from frcnn.data.problems import listed
 from frcnn.data.splits import evaluation_split
 from frcnn.data.synthetic import generated_root
-from frcnn.engine.distributed import join_job
+from frcnn.engine.distributed import failing_as, join_job
 from frcnn.engine.evaluate import Evaluator
 from frcnn.errors import UserError
 from frcnn.model_file import ModelCard
@@ -49,7 +49,8 @@ def evaluate_checkpoint(
         log.info("model.%s=%d, since a picture holds that many objects or nearly.", key, value)
     detector = stored.build(room | dict(overrides))
     workers = ranks.workers(data.workers)
-    outputs = Evaluator(detector, stored.card.classes, ranks, precision, workers).run(split)
+    with failing_as(ranks):
+        outputs = Evaluator(detector, stored.card.classes, ranks, precision, workers).run(split)
     if outputs is not None:
         write_evaluation(
             output,

@@ -1,7 +1,10 @@
 """The ranks of a job under torchrun. A lone process is a job of one rank."""
 
 import atexit
+import ctypes
 import os
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from frcnn.errors import UserError
 from frcnn.models.norms import Norm
 
 T = TypeVar("T")
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,10 @@ class Ranks:
 
     def copy_from_first_(self, tensors: list[Tensor]) -> None:
         for tensor in tensors if self.count > 1 else []:
+            dense = tensor.contiguous()
             with _in_touch():
-                dist.broadcast(tensor, 0)
+                dist.broadcast(dense, 0)
+            tensor.copy_(dense)
 
     def largest(self, *values: int) -> list[int]:
         """The maximum of each over all ranks. Every rank acts on it, so all act together."""
@@ -109,9 +115,22 @@ def _in_touch() -> Iterator[None]:
         if "DataLoader worker" in str(error):
             raise
         raise UserError(
-            f"Rank {dist.get_rank()} lost touch with another rank, whose own message gives the "
-            "cause. The same command continues from the last saved state."
+            "Lost touch with another rank, whose own message gives the cause. The same command "
+            "continues from the last saved state."
         ) from error
+
+
+@contextmanager
+def failing_as(ranks: Ranks) -> Iterator[None]:
+    """Say which rank an error comes from, and let that rank leave without the others."""
+    try:
+        yield
+    except Exception as error:
+        if ranks.device.type == "cuda":
+            atexit.unregister(dist.destroy_process_group)  # NCCL's may wait for the other ranks
+        if isinstance(error, UserError) and not ranks.is_first:
+            raise UserError(f"On rank {ranks.rank}: {error}") from error
+        raise
 
 
 def join_job(device_name: str) -> Ranks:
@@ -120,6 +139,10 @@ def join_job(device_name: str) -> Ranks:
     device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    if "TORCHELASTIC_RUN_ID" in os.environ and sys.platform == "linux":
+        # Ranks have process groups of their own, so they would outlive a killed torchrun and
+        # keep the folder's lock.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if count == 1:
         return Ranks(device)
     # The group lasts as long as the process, so that the runs of a sweep share it.

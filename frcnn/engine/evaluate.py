@@ -10,9 +10,9 @@ from torch import Tensor
 
 from frcnn.annotations import Annotations, Results
 from frcnn.data.batch_plan import BatchOrder, evaluation_orders
-from frcnn.data.loader import Batch, loading
+from frcnn.data.loader import Batch, loading, make_batch
 from frcnn.data.transforms import Sample
-from frcnn.devices import autocast, moved
+from frcnn.devices import autocast, is_out_of_memory, moved
 from frcnn.engine.distributed import Ranks
 from frcnn.engine.tracing import Tracer
 from frcnn.errors import UserError
@@ -83,11 +83,34 @@ class Evaluator:
             for (number, order), batch in zip(mine, batches, strict=True):
                 if stop():
                     break
-                found += self.look(split, order, batch, with_loss and number % LOSS_EVERY == 0)
+                loss_due = with_loss and number % LOSS_EVERY == 0
+                found += self._look_within_memory(split, order, batch, loss_due)
                 bar.advance(len(order.samples))
         (stopped,) = self.ranks.largest(stop())
         shares = [] if stopped else self.ranks.to_first(found)
         return _joined([image for share in shares for image in share]) if shares else None
+
+    def _look_within_memory(
+        self, split: Annotations, order: BatchOrder, batch: Batch, with_loss: bool
+    ) -> list[_Found]:
+        """`look`, at half of the pictures at a time for as long as memory runs out."""
+        try:
+            return self.look(split, order, batch, with_loss)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        samples, middle = order.samples, len(order.samples) // 2
+        if not middle:
+            raise UserError(
+                f"Out of memory scoring {samples[0].file} alone. Lower model.input.short_side or "
+                "model.rpn.test_top_n."
+            )
+        halves = (replace(order, samples=half) for half in (samples[:middle], samples[middle:]))
+        return [
+            found
+            for half in halves
+            for found in self._look_within_memory(split, half, make_batch(half), with_loss)
+        ]
 
     @torch.no_grad()
     def look(

@@ -3,23 +3,27 @@
 import itertools
 import logging
 import time
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from frcnn.annotations import Annotations
 from frcnn.config.run import Request
 from frcnn.config.section import Tree, updated
 from frcnn.data.batch_plan import TrainingPlan
 from frcnn.data.loader import Batch, loading, require_shared_memory
-from frcnn.engine.board import Board
+from frcnn.engine.board import Board, open_board
 from frcnn.engine.budget import HOLD_SHARE, Budget
 from frcnn.engine.distributed import Ranks
 from frcnn.engine.monitor import Monitor
-from frcnn.engine.run_dir import STATE, Progress, Record, write_record
+from frcnn.engine.resume import restore_state, save_state
+from frcnn.engine.run_dir import Record, write_record
 from frcnn.engine.schedule import learning_rate, validation_steps
 from frcnn.engine.step import TrainingStep
 from frcnn.engine.validation import Validation
-from frcnn.model_file import read_tensors, write_tensors
+from frcnn.errors import UserError
 from frcnn.models.detector import Detector
 from frcnn.recipe.length import warmup_for
 from frcnn.report.terminal import Bar, progress
@@ -28,6 +32,7 @@ from frcnn.signals import StopRequest
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LOG_LINES = 20
+CURVE_POINTS = 1000  # of each loss, kept for the report
 
 
 class Trainer:
@@ -49,7 +54,7 @@ class Trainer:
         require_shared_memory(self.plan.order(0, self.share), self.workers * ranks.count_here)
         self.validation = Validation(detector, splits, config, ranks, self.folder, self.workers)
         self.step = TrainingStep(detector, config, ranks)
-        self.progress = self._restore() if (self.folder / STATE).exists() else Progress()
+        self.progress = restore_state(self.folder, self.step)
         self.clock_start = request.started - self.progress.seconds
         self.monitor = Monitor(self.progress, config.train.max_bad_steps)
         self.board: Board | None = None
@@ -65,16 +70,14 @@ class Trainer:
         if self.record.config.train.minutes:
             self._start_budget(self.record.config.train.minutes)
         self._change({})
-        if self.ranks.is_first:
-            self.board = Board(self.folder / "tensorboard", self.progress.step)
-        try:
-            if self.board and not self.budget:
-                self.board.describe(self.record.config)
+        board = open_board(self.folder / "tensorboard", self.progress.step)
+        with board if self.ranks.is_first else nullcontext() as self.board:
+            self._describe()
             return self._train() and self._finish()
-        finally:
-            if self.board:
-                with suppress(OSError):  # a full disk has been reported already
-                    self.board.writer.close()
+
+    def _describe(self) -> None:
+        if self.board and not self.budget:  # under a budget, the step count is not known yet
+            self.board.describe(self.record.config, self.request.output)
 
     def _train(self) -> bool:
         state, size = self.progress, self.record.config.train.batch_size
@@ -100,6 +103,9 @@ class Trainer:
         step = self.progress.step
         rate = learning_rate(step, self.steps, self.record.config.optim)
         files = [self.plan.annotations.files[image] for image in self.plan.images_at(step)]
+        # Some timm backbones drop paths at random, and a resumed run must drop the same ones.
+        entropy = [self.record.config.seed, step, self.ranks.rank]
+        torch.manual_seed(np.random.SeedSequence(entropy).generate_state(1)[0])
         self.monitor.add(step + 1, files, self.step(batch, step, rate))
         self.progress.step += 1
 
@@ -150,14 +156,19 @@ class Trainer:
         step = self.progress.step
         if self.board:
             self.board.scalars(step, values)
-        for tag, value in values.items():
-            if tag.startswith(("loss/", "val/")):
-                self.progress.curves.setdefault(tag, []).append((step, round(value, 5)))
+        for tag in (tag for tag in values if tag.startswith(("loss/", "val/"))):
+            curve = self.progress.curves.setdefault(tag, [])
+            if not curve or step - curve[-1][0] >= self.steps / CURVE_POINTS:
+                curve.append((step, round(values[tag], 5)))
 
     def _validate(self) -> None:
         split = self.validation.split(self.record.config.train.val_images)
         weights = self.step.weights_to_keep()
-        figures = self.validation.run(weights, split, self.progress, lambda: self.stop.signal)
+        try:
+            figures = self.validation.run(weights, split, self.progress, lambda: self.stop.signal)
+        except UserError:
+            self._save()  # a fault in validation need not cost any training
+            raise
         if figures is not None:
             self._record(figures)
             if self.board:
@@ -177,22 +188,10 @@ class Trainer:
         return self.record.finished
 
     def _save(self) -> None:
-        if self.board:
-            self.board.writer.flush()
+        if self.ranks.is_first:
             self.progress.seconds = self._elapsed()
-            tensors = {f"model/{n}": t for n, t in self.step.detector.state_dict().items()}
-            write_tensors(self.folder / STATE, tensors | self.step.optimiser.state(), self.progress)
+            save_state(self.folder, self.step, self.progress)
         self.last_save = time.monotonic()
-
-    def _restore(self) -> Progress:
-        tensors, state = read_tensors(self.folder / STATE, Progress, "resume state")
-        weights = {
-            n.removeprefix("model/"): t for n, t in tensors.items() if n.startswith("model/")
-        }
-        self.step.detector.load_state_dict(weights)
-        self.step.optimiser.restore(tensors)
-        log.info("Resumed from step %d.", state.step)
-        return state
 
     def _change(self, changes: Tree) -> None:
         """Adopt the first rank's changes to the config, and write the record."""
@@ -223,5 +222,4 @@ class Trainer:
             self._change({"train.steps": budget.final_steps(config, step), "train.minutes": None})
             log.info("At this pace, the time given holds %d steps.", self.steps)
             self.budget = None
-            if self.board:
-                self.board.describe(self.record.config)
+            self._describe()

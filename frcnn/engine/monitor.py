@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from frcnn.data.problems import listed
-from frcnn.engine.run_dir import Progress
+from frcnn.engine.resume import Progress
 from frcnn.engine.step import LOSSES, StepResult
 from frcnn.errors import UserError
 

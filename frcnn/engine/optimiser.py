@@ -5,7 +5,6 @@ each, and none of it makes the host wait for the device.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,7 @@ from frcnn.config.run import OptimConfig
 
 ALIGNMENT = 64  # elements; fast kernels want aligned weights
 FIRST_LOSS_SCALE = 2.0**12
-LOSS_SCALE_GROWTH = 2 ** (1 / 2000)  # doubles over 2,000 good steps; a bad one halves it
+LOSS_SCALE_GROWTH = 2 ** (1 / 2000)  # doubles over 2,000 good steps; an overflow halves it
 
 
 class Optimiser:
@@ -98,7 +97,9 @@ class Optimiser:
             share = 1 - min(self.config.ema, (step + 1) / (step + 10))
             self.average.lerp_(self.weights, made.to(self.weights.dtype) * share)
         if self.loss_scale is not None:
-            self.loss_scale.mul_(torch.where(made, LOSS_SCALE_GROWTH, 0.5))
+            # A step that was unsound before any scaling says nothing about the scale.
+            factor = torch.where(made, LOSS_SCALE_GROWTH, torch.where(sound, 0.5, 1.0))
+            self.loss_scale.mul_(factor)
         return norm, made
 
     def state(self) -> dict[str, Tensor]:
@@ -111,11 +112,6 @@ class Optimiser:
         }
         state["updates"] = self.updates
         return state | ({} if self.loss_scale is None else {"loss_scale": self.loss_scale})
-
-    def restore(self, saved: Mapping[str, Tensor]) -> None:
-        for name, view in self.state().items():
-            if name != "loss_scale" or name in saved:  # the last machine may not have used fp16
-                view.copy_(saved[name])
 
 
 def _groups(model: nn.Module, config: OptimConfig) -> dict[tuple[float, float], list[str]]:

@@ -1,17 +1,18 @@
-"""A run's folder: its lock, its record and its resume state. Only the first rank writes there."""
+"""A run's folder: its lock, its log and its record. Only the first rank reads or writes there."""
 
 import errno
 import fcntl
 import logging
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
 import yaml
 
 from frcnn.config.run import Request, RunConfig
-from frcnn.config.section import Tree, nest, to_flat
+from frcnn.config.section import Tree, nest, to_flat, updated
 from frcnn.errors import UserError
 from frcnn.files import write_atomically
 from frcnn.model_file import FORMAT_VERSION
@@ -20,7 +21,10 @@ log = logging.getLogger(__name__)
 
 RECORD, STATE, CONFIG = "run.json", "resume.safetensors", "config.yaml"
 BEST, LAST = "best.safetensors", "last.safetensors"
-_RESULTS = (BEST, LAST, STATE, CONFIG, "metrics.json", "detections.json", "report.html")
+_RESULTS = (
+    *(BEST, LAST, STATE, CONFIG, "tensorboard/events.*"),
+    *("metrics.json", "detections.json", "analysis.json", "report.html"),
+)
 # These change how the work is done, not what is learnt, so they may differ when a run continues.
 FREE_KEYS = (
     "data.root",
@@ -47,23 +51,23 @@ class Record(msgspec.Struct):
     format_version: int = FORMAT_VERSION
 
 
-class Progress(msgspec.Struct):
-    """The part of the resume state that is not tensors."""
-
-    step: int = 0
-    validated: int = 0  # the step of the last validation
-    best_step: int = 0
-    best_ap: float = -1.0
-    seconds: float = 0.0  # spent so far, over all starts
-    skipped_steps: int = 0
-    skipped_images: int = 0
-    curves: dict[str, list[tuple[int, float]]] = {}
+@contextmanager
+def claimed(folder: Path) -> Iterator[Record | None]:
+    """Hold the folder's lock, and copy the log into it. Yields the run to continue, if any."""
+    if not (folder / RECORD).exists():
+        _require_unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        record = _read_record(folder)
+        finished = record is not None and record.finished
+        # Where nothing was learnt yet, a corrected command may start afresh.
+        begun = finished or (folder / STATE).exists() or (folder / LAST).exists()
+        with nullcontext() if finished else _logging_to(folder / "train.log"):
+            yield record if begun else None
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold the folder's lock, and copy the log into it."""
-    folder.mkdir(parents=True, exist_ok=True)
+def _locked(folder: Path) -> Iterator[None]:
     with (folder / ".lock").open("a") as lock:
         try:
             # Unlike flock, this lock is not inherited by loader workers, so it dies with us.
@@ -76,20 +80,24 @@ def claimed(folder: Path) -> Iterator[None]:
             log.warning(
                 "%s cannot be locked (%s): start only one job in it.", folder, error.strerror
             )
-        if not (folder / RECORD).exists():
-            _require_unused(folder)
-        handler = _LogFile(folder / "train.log", encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        logging.getLogger("frcnn").addHandler(handler)
-        try:
-            yield
-        except UserError as error:
-            handler.handle(logging.makeLogRecord({"msg": f"Error: {error}"}))
-            raise
-        finally:
-            logging.getLogger("frcnn").removeHandler(handler)
-            with suppress(OSError):
-                handler.close()
+        yield
+
+
+@contextmanager
+def _logging_to(file: Path) -> Iterator[None]:
+    handler = _LogFile(file, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.getLogger("frcnn").addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        text = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
+        handler.handle(logging.makeLogRecord({"msg": text}))
+        raise
+    finally:
+        logging.getLogger("frcnn").removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
 
 
 class _LogFile(logging.FileHandler):
@@ -98,14 +106,14 @@ class _LogFile(logging.FileHandler):
 
 
 def _require_unused(folder: Path) -> None:
-    if taken := [name for name in _RESULTS if (folder / name).exists()]:
+    if taken := [file for pattern in _RESULTS for file in folder.glob(pattern)]:
         raise UserError(
-            f"{folder} holds {taken[0]} but no {RECORD}, so it is not a run that can be continued, "
-            "and nothing is overwritten. Choose another output."
+            f"{taken[0]} exists without a {RECORD}, so {folder} is not a run that can be "
+            "continued, and nothing is overwritten. Choose another output."
         )
 
 
-def read_record(folder: Path) -> Record | None:
+def _read_record(folder: Path) -> Record | None:
     path = folder / RECORD
     if not path.exists():
         return None
@@ -139,6 +147,18 @@ def asked_for(request: Request) -> Tree:
     return msgspec.json.decode(msgspec.json.encode(request.recipe | request.typed))
 
 
+def continued(record: Record, request: Request) -> Record:
+    """The record under this start's free keys. One that is no longer given has its default."""
+    asked, defaults = asked_for(request), to_flat(RunConfig())
+    dropped = {key: defaults[key] for key in FREE_KEYS if key in record.asked}
+    free = {key: asked[key] for key in FREE_KEYS if key in asked}
+    kept = {key: value for key, value in record.asked.items() if key not in FREE_KEYS}
+    config = updated(record.config, dropped | free)
+    if config.data.root:
+        config = updated(config, {"data.root": str(Path(config.data.root).absolute())})
+    return msgspec.structs.replace(record, asked=kept | free, config=config)
+
+
 def require_same_config(folder: Path, record: Record, request: Request) -> None:
     """A run continues under the request that began it, or under its own config.yaml."""
     asked, resolved = asked_for(request), to_flat(record.config)
@@ -158,7 +178,11 @@ def require_same_config(folder: Path, record: Record, request: Request) -> None:
 def require_same_labels(folder: Path, record: Record, labels: dict[str, str]) -> None:
     if changed := [split for split in labels if labels[split] != record.labels.get(split)]:
         raise UserError(
-            f"The {' and '.join(changed)} labels are not those that the run in {folder} began with. "
-            f"Put them back to continue it, or choose another output; init={folder / LAST} keeps "
-            "what was learnt."
+            f"The {' and '.join(changed)} labels are not those that the run in {folder} began "
+            f"with. Put them back to continue it.\n{advice_to_start_anew(folder)}"
         )
+
+
+def advice_to_start_anew(folder: Path) -> str:
+    keeping = f"; init={folder / LAST} keeps what was learnt" if (folder / LAST).exists() else ""
+    return f"To start anew, choose another output{keeping}."

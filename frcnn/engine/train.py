@@ -1,7 +1,8 @@
 """`train`: from a request to a finished run, or to one that the same command continues."""
 
 import logging
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +11,14 @@ import torch
 from frcnn.allocator import keep_freed_memory
 from frcnn.annotations import Annotations
 from frcnn.config.run import Request, RunConfig
-from frcnn.config.section import parse, updated
+from frcnn.config.section import parse
 from frcnn.data.check import require_usable
 from frcnn.data.dataset import load_dataset
 from frcnn.data.splits import fingerprint, training_splits
 from frcnn.data.synthetic import generated_root
 from frcnn.devices import has_fast_bf16, usable_cores
 from frcnn.engine import run_dir
-from frcnn.engine.distributed import Ranks, join_job
+from frcnn.engine.distributed import Ranks, failing_as, join_job
 from frcnn.engine.loop import Trainer
 from frcnn.engine.provenance import provenance
 from frcnn.errors import UserError
@@ -39,23 +40,34 @@ def train(request: Request) -> int:
     ranks = join_job(given.device)
     output, command = ranks.from_first((request.output, request.command))
     request = replace(request, output=output, command=command)
+    claim = run_dir.claimed(Path(output)) if ranks.is_first else nullcontext()
+    with failing_as(ranks), _explained(output), claim as record:
+        return _run(request, given, ranks, ranks.from_first(record))
+
+
+@contextmanager
+def _explained(output: str) -> Iterator[None]:
     try:
-        with run_dir.claimed(Path(output)) if ranks.is_first else nullcontext():
-            return _run(request, given, ranks)
+        yield
     except OSError as error:
         where = error.filename or output
         raise UserError(f"Cannot use {where}: {error.strerror or error}.") from error
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"The model does not fit the device's free memory: {error}\nChoose a smaller "
+            "backbone, or lower model.input.short_side."
+        ) from error
 
 
-def _run(request: Request, given: RunConfig, ranks: Ranks) -> int:
+def _run(request: Request, given: RunConfig, ranks: Ranks, record: run_dir.Record | None) -> int:
     folder = Path(request.output)
-    record = ranks.from_first(run_dir.read_record(folder) if ranks.is_first else None)
-    has_state = ranks.from_first((folder / run_dir.STATE).exists())
-    if record and not (has_state or record.finished or (folder / run_dir.LAST).exists()):
-        record = None  # nothing was learnt yet, so a corrected command may start afresh
+    has_state = ranks.from_first(record is not None and (folder / run_dir.STATE).exists())
     if record:
         run_dir.require_same_config(folder, record, request)
     splits, labels = _read_splits(request, given)
+    usable = [fingerprint(split) for split in splits if split]
+    if ranks.from_first(usable) != usable:
+        raise UserError("data.root holds other labels or pictures here than on the first rank.")
     if record:
         run_dir.require_same_labels(folder, record, labels)
         if record.finished:
@@ -63,8 +75,7 @@ def _run(request: Request, given: RunConfig, ranks: Ranks) -> int:
             return 0
     start = open_model(given.init) if given.init and not has_state else None
     if record:
-        free = {k: v for k, v in (request.recipe | request.typed).items() if k in run_dir.FREE_KEYS}
-        record.config = updated(record.config, free)
+        record = run_dir.continued(record, request)
     else:
         config = resolve(request, *splits, _machine(ranks), start.card.model if start else None)
         record = run_dir.Record(run_dir.asked_for(request), ranks.from_first(config), labels)
@@ -79,9 +90,12 @@ def _run(request: Request, given: RunConfig, ranks: Ranks) -> int:
         trainer = Trainer(request, record, detector, splits, ranks, stop)
         if trainer.run():
             log.info("Finished. The model is %s", folder / run_dir.BEST)
-            return 0
-        log.info("Stopped at step %d. To continue:\n%s", trainer.progress.step, request.command)
-        return 128 + ranks.largest(stop.signal)[0]
+        else:
+            step = trainer.progress.step
+            log.info("Stopped at step %d. To continue:\n%s", step, request.command)
+        # A signal that came too late to stop this run still ends the sweep.
+        (signal,) = ranks.largest(stop.signal)
+        return 128 + signal if signal else 0
 
 
 def _read_splits(
@@ -95,8 +109,6 @@ def _read_splits(
     labels = {"training": fingerprint(train), "validation": fingerprint(val) if val else ""}
     train, *rest = require_usable(dataset, train, *([val] if val else []), skip_unreadable=True)
     val = next(iter(rest), None)
-    if train.ignore.all():
-        raise UserError(f"The split {train.name} has no objects to learn. Run `frcnn check` on it.")
     log.info(
         "%d pictures with %d objects of %d classes to train on, %d pictures to validate on.",
         *(len(train), len(train.boxes), len(train.classes), len(val or ())),
@@ -112,7 +124,6 @@ def _machine(ranks: Ranks) -> Machine:
 def _build_detector(
     config: RunConfig, train: Annotations, start: StoredModel | None, fresh: bool
 ) -> Detector:
-    """The same on every rank, since all draw their first weights from one seed."""
     torch.manual_seed(config.seed)
     pretrained = fresh and start is None and config.model.backbone.pretrained
     detector = Detector(config.model, len(train.classes), pretrained)

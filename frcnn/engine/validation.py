@@ -17,7 +17,8 @@ from frcnn.data.splits import HELD_OUT, subset
 from frcnn.engine.board import Board
 from frcnn.engine.distributed import Ranks
 from frcnn.engine.evaluate import Evaluator, Outputs
-from frcnn.engine.run_dir import BEST, LAST, Progress
+from frcnn.engine.resume import Progress
+from frcnn.engine.run_dir import BEST, LAST
 from frcnn.metrics.scoring import proposal_recall, score
 from frcnn.metrics.thresholds import choose_thresholds
 from frcnn.model_file import ModelCard, Origin, StoredModel, describe, read_model, write_model
@@ -25,6 +26,8 @@ from frcnn.models.detector import Detector
 from frcnn.report.evaluation import write_evaluation
 
 log = logging.getLogger(__name__)
+
+MOST_CLASS_CURVES = 100
 
 
 class Validation:
@@ -81,7 +84,9 @@ class Validation:
             progress.best_step, progress.best_ap, self.best = progress.step, ap, outputs
         progress.validated = progress.step
         if figures:
-            shown = (f"{tag[4:]} {value:.3f}" for tag, value in figures.items())
+            shown = (
+                f"{tag[4:]} {value:.3f}" for tag, value in figures.items() if tag[:4] == "val/"
+            )
             log.info(
                 "Step %d validation: %s%s", progress.step, ", ".join(shown), " (best)" * is_best
             )
@@ -102,7 +107,9 @@ class Validation:
             log.info("There is no validation split, so there is no report.")
             return True
         if self.ranks.from_first(self.best is None):  # it was validated before a restart
-            self.detector.load_state_dict(read_model(self.folder / BEST).weights)
+            if self.ranks.is_first:
+                self.detector.load_state_dict(read_model(self.folder / BEST).weights)
+            self.ranks.copy_from_first_(list(self.detector.state_dict().values()))
             self.best = self.evaluator.run(split, stop=stop)
         if self.best is not None:
             write_evaluation(
@@ -126,6 +133,10 @@ class Validation:
             "val/proposal_AR100": proposal_recall(split, outputs.proposals)["AR100"],
             "val/loss": outputs.loss,
         }
+        if len(split.classes) <= MOST_CLASS_CURVES:
+            figures |= {
+                f"val_class_AP/{name}": own["AP"] for name, own in scores["per_class"].items()
+            }
         return {tag: v for tag, v in figures.items() if v is not None and math.isfinite(v)}
 
     def _card(self, thresholds: tuple[float, ...] | None, step: int) -> ModelCard:

@@ -1,9 +1,12 @@
 """Choosing the device and the precision, and saying why one cannot be had."""
 
+import functools
 import os
 import shutil
 import subprocess
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -79,7 +82,39 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
 
 
+@contextmanager
+def tuned_convolutions(wanted: bool) -> Iterator[None]:
+    """Within this, cuDNN times its kernels on each new shape. That pays only if shapes repeat."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before or wanted
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return known or "can't allocate memory" in str(error) or "out of memory" in str(error)
+
+
 def moved(tensors: Tensors, device: torch.device) -> Tensors:
     """A named tuple of tensors on `device`. Copies from pinned memory do not block."""
-    parts = (t.to(device, non_blocking=True) if isinstance(t, Tensor) else t for t in tensors)
-    return type(tensors)(*parts)
+    return type(tensors)(*(_copied(t, device) if isinstance(t, Tensor) else t for t in tensors))
+
+
+def _copied(tensor: Tensor, device: torch.device) -> Tensor:
+    """On a stream of its own, the copy runs while the GPU is still at the step before."""
+    if device.type != "cuda" or not tensor.is_pinned():
+        return tensor.to(device, non_blocking=True)
+    computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        copy = tensor.to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    copy.record_stream(computing)  # or a later copy could take its memory while it is being read
+    return copy
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from frcnn.config.run import RunConfig
 from frcnn.data.loader import Batch
-from frcnn.devices import autocast, moved, training_precision
+from frcnn.devices import autocast, is_out_of_memory, moved, training_precision, tuned_convolutions
+from frcnn.engine.compilation import CompiledLosses
 from frcnn.engine.distributed import Ranks
 from frcnn.engine.optimiser import Optimiser
 from frcnn.errors import UserError
@@ -40,8 +41,9 @@ class TrainingStep:
         self.precision = training_precision(config.precision, ranks.device)
         self.optimiser = Optimiser(detector, config.optim, scale_loss=self.precision == "fp16")
         self.micro_batch = config.train.micro_batch
-        self.losses = detector.losses
         self.synchronised = ranks.synchronise_norms(detector)
+        graphs = ranks.device.type == "cuda" and not self.synchronised  # none holds a collective
+        self.losses = CompiledLosses(detector, graphs) if config.compile else detector.losses
         if self.synchronised and config.train.batch_size % ranks.count:
             raise UserError(
                 f"Synchronised norms need a train.batch_size that {ranks.count} divides."
@@ -88,12 +90,13 @@ class TrainingStep:
         self.optimiser.gradients.zero_()
         size = self._images_at_once(batch)
         try:
-            parts = [
-                self._accumulate(batch, slice(first, first + size))
-                for first in range(0, len(batch.seeds), size)
-            ]
+            with tuned_convolutions(self.config.compile):
+                parts = [
+                    self._accumulate(batch, slice(first, first + size))
+                    for first in range(0, len(batch.seeds), size)
+                ]
         except (RuntimeError, MemoryError) as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             return None
         return dict(zip(parts[0][0], torch.cat([table for _, table in parts], 1), strict=True))
@@ -131,6 +134,8 @@ class TrainingStep:
             )
         self.micro_batch = -(-size // 2)
         log.warning("Out of memory: now accumulating over %d images at a time.", self.micro_batch)
+        if isinstance(self.losses, CompiledLosses):
+            self.losses.forget_graphs()
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -149,8 +154,3 @@ class TrainingStep:
         average = self.optimiser.average
         state = dict(self.detector.state_dict())
         return state if average is None else state | self.optimiser.by_name(average)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return known or "can't allocate memory" in str(error) or "out of memory" in str(error)

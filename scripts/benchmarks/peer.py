@@ -78,13 +78,18 @@ def inference(backbone: str, work: Workload, device: str) -> Job:
     return predict
 
 
-def epoch(root: str, backbone: str, sides: tuple[int, int], batch: int, device: str) -> None:
-    """One pass over a COCO folder, with the reference's loader. Prints when each step ends."""
+def loader(root: str, batch: int, workers: int) -> DataLoader:
+    """The reference's pipeline on a COCO folder. A batch is a list of (picture, target)."""
     steps = [v2.ToImage(), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
     transforms = v2.Compose([*steps, v2.ToPureTensor()])
     coco = CocoDetection(f"{root}/train", f"{root}/train.json", transforms=transforms)
     dataset = wrap_dataset_for_transforms_v2(coco, target_keys=("boxes", "labels"))
+    return DataLoader(dataset, batch, shuffle=True, num_workers=workers, collate_fn=list)
+
+
+def epoch(root: str, backbone: str, sides: tuple[int, int], batch: int, device: str) -> None:
+    """One pass over a COCO folder. Prints when each step ends."""
     step = stepper(build(backbone, *sides), device)
-    for pairs in DataLoader(dataset, batch, shuffle=True, num_workers=4, collate_fn=list):
+    for pairs in loader(root, batch, workers=4):
         step(*zip(*pairs, strict=True))
         print("step", time.time())

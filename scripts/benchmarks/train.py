@@ -1,6 +1,5 @@
 """`train.py` on picture files, loading and logging included, beside a reference-style loop."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -8,13 +7,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from scripts.benchmarks.harness import Row, Settings
 from scripts.benchmarks.peer import RATE
 from scripts.benchmarks.step import write_peer_weights
-from scripts.benchmarks.workload import CLASSES, Workload, workload
+from scripts.benchmarks.workload import Workload, workload, write_split
 
 ROOT = Path(__file__).parents[2]
 BACKBONE, BATCH = "resnet50", 2
@@ -27,33 +25,14 @@ def run(settings: Settings) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         work = workload(settings.data, BATCH * steps, (480, 640))
-        _write_split(folder / "data", "train", work)
-        _write_split(folder / "data", "val", Workload(*(part[:1] for part in work)))
+        write_split(folder / "data", "train", work)
+        write_split(folder / "data", "val", Workload(*(part[:1] for part in work)))
         ours = _frcnn(folder, sides, steps, settings.device)
         theirs = _torchvision(folder, sides, settings.device)
     name, peer = f"train.py experiment=coco_torchvision_v1, batch {BATCH}", "torchvision"
     per_step = ((ends[-1] - ends[WARMUP - 1]) / (steps - WARMUP) for ends in (ours, theirs))
     yield Row(f"{name}, a step", "s", next(per_step), next(per_step), peer)
     yield Row(f"{name}, launch to first update", "s", ours[0], theirs[0], peer)
-
-
-def _write_split(root: Path, split: str, work: Workload) -> None:
-    (root / split).mkdir(parents=True)
-    images, objects = [], []
-    for image, (pixels, boxes, labels) in enumerate(zip(*work, strict=True)):
-        Image.fromarray(pixels).save(root / split / f"{image}.jpg", quality=92)
-        size = {"height": pixels.shape[0], "width": pixels.shape[1]}
-        images.append({"id": image, "file_name": f"{image}.jpg", **size})
-        objects += [
-            {"image_id": image, "category_id": label + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-            for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels.tolist(), strict=True)
-        ]
-    content = {
-        "images": images,
-        "annotations": [{"id": number, **item} for number, item in enumerate(objects, 1)],
-        "categories": [{"id": number, "name": str(number)} for number in range(1, CLASSES + 1)],
-    }
-    (root / f"{split}.json").write_text(json.dumps(content))
 
 
 def _frcnn(folder: Path, sides: tuple[int, int], steps: int, device: str) -> list[float]:

@@ -1,6 +1,7 @@
 """The pictures and objects that both sides of a model benchmark are given."""
 
 import itertools
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,3 +40,22 @@ def workload(folder: Path | None, count: int, size: tuple[int, int], objects: in
     corners = rng.uniform(0, frame - sides)
     boxes = np.concatenate([corners, corners + sides], 2).astype(np.float32)
     return Workload(np.stack(pictures), boxes, rng.integers(CLASSES, size=(count, objects)))
+
+
+def write_split(root: Path, split: str, work: Workload) -> None:
+    (root / split).mkdir(parents=True)
+    images, objects = [], []
+    for image, (pixels, boxes, labels) in enumerate(zip(*work, strict=True)):
+        Image.fromarray(pixels).save(root / split / f"{image}.jpg", quality=92)
+        size = {"height": pixels.shape[0], "width": pixels.shape[1]}
+        images.append({"id": image, "file_name": f"{image}.jpg", **size})
+        objects += [
+            {"image_id": image, "category_id": label + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels.tolist(), strict=True)
+        ]
+    content = {
+        "images": images,
+        "annotations": [{"id": number, **item} for number, item in enumerate(objects, 1)],
+        "categories": [{"id": number, "name": str(number)} for number in range(1, CLASSES + 1)],
+    }
+    (root / f"{split}.json").write_text(json.dumps(content))

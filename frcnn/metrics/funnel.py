@@ -118,7 +118,13 @@ def _fitted_anchors(sides: NDArray, config: ModelConfig) -> Tree:
     fitted = {"anchors.sizes": sizes.round().astype(int).reshape(len(now.sizes), -1).tolist()}
     if ratios[0] < min(now.ratios) / 1.5 or ratios[-1] > max(now.ratios) * 1.5:
         fitted["anchors.ratios"] = [float(f"{ratio:.2g}") for ratio in ratios]
-    return _differing(config, fitted)
+    # A new run that is given sizes does not fit its maps, so it must be told these too.
+    maps = {
+        "backbone.strides": config.backbone.strides,
+        "neck.extra_levels": config.neck.extra_levels,
+    }
+    changes = _differing(config, fitted)
+    return changes and changes | _differing(ModelConfig(), maps)
 
 
 def _spread(values: NDArray, count: int) -> NDArray:

@@ -16,7 +16,7 @@ from frcnn.metrics.precision import TRUE
 from frcnn.report.drawing import AMBER, GREEN, RED, draw_boxes
 from frcnn.report.page import embed_picture
 
-_WORST, _UNEXPLAINED = 6, 7
+_WORST, _UNEXPLAINED = 6, 12
 _PICTURE_SIDE, _CROP_SIDE = 480, 200
 _MOST_CAPTIONS = 12  # more would hide the picture
 

@@ -58,6 +58,13 @@ def with_overrides(config, words):
     return updated(config, {key.removeprefix("model."): value for key, value in keys.items()})
 
 
+def anchor_advice(config, sides):
+    recovered = np.zeros((1, len(funnel.trials(config))), bool)
+    trace = Trace(np.array([funnel.ANCHOR]), np.array([sides], float), recovered)
+    matching = Matching.of(split_of([[(0, 0, 0, *sides)]]), results_of())
+    return summarise_funnel(matching, trace, config)["stages"]["anchor"]["overrides"]
+
+
 def test_each_object_is_lost_at_its_own_stage():
     trace, stages = funnel_under(CONFIG)
     assert trace.lost_at.tolist() == list(range(7))
@@ -94,9 +101,12 @@ def test_a_tried_override_recovers_what_it_promises(name, override):
     ],
 )
 def test_advice_for_objects_without_an_anchor_follows_their_shape(sides, keys):
-    recovered = np.zeros((1, len(funnel.trials(CONFIG))), bool)
-    trace = Trace(np.array([funnel.ANCHOR]), np.array([sides], float), recovered)
-    matching = Matching.of(split_of([[(0, 0, 0, *sides)]]), results_of())
-    overrides = summarise_funnel(matching, trace, CONFIG)["stages"]["anchor"]["overrides"]
+    overrides = anchor_advice(CONFIG, sides)
     assert [word.partition("=")[0] for word in overrides] == keys
     with_overrides(CONFIG, overrides).check()
+
+
+def test_anchor_advice_brings_the_maps_that_it_is_meant_for():
+    maps = {"backbone.strides": [8, 16], "neck.extra_levels": 0, "anchors.sizes": [[300], [600]]}
+    new_run = with_overrides(ModelConfig(), anchor_advice(updated(CONFIG, maps), (30, 30)))
+    assert (new_run.strides, new_run.anchors.sizes) == ((8, 16), ((30,), (30,)))

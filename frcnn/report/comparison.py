@@ -21,6 +21,8 @@ from frcnn.report.terminal import print_table, say
 
 COMPARISON_FILE = "comparison.json"
 FIGURES = ("AP", "AP50", "AP75", "AR100", "mAP")
+NOT_RECORDED = "(not recorded)"  # an evaluation knows nothing of training
+_BACKBONES_OWN = ("model.input.mean", "model.input.std")  # null in a run, numbers in its model file
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def compare(folders: Sequence[Path]) -> dict[str, Any]:
     """Every run against the first. Runs scored on other objects get no difference."""
     runs = [_read_run(folder) for folder in find_runs(folders)]
     keys = dict.fromkeys(key for run in runs for key in run.settings if key != "output")
-    settings = {key: [run.settings.get(key) for run in runs] for key in keys}
+    settings = {key: [run.settings.get(key, NOT_RECORDED) for run in runs] for key in keys}
     classes = dict.fromkeys(name for run in runs for name in run.class_ap)
     class_ap = {name: [run.class_ap.get(name) for run in runs] for name in classes}
     return {
@@ -107,11 +109,12 @@ def _read_run(folder: Path) -> Run:
         )
         config = folder / "config.yaml"
         settings = flatten(yaml.safe_load(config.read_bytes())) if config.is_file() else {}
+        settings |= flatten(analysis["model"] or {}, "model.") | {"split": analysis["split"]}
         return Run(
             folder,
             {key: (metrics["coco"] | metrics["voc"])[key] for key in FIGURES},
             {name: figures["AP"] for name, figures in metrics["per_class"].items()},
-            settings | flatten(analysis["model"] or {}, "model.") | {"split": analysis["split"]},
+            {key: value for key, value in settings.items() if value or key not in _BACKBONES_OWN},
             analysis["fingerprint"],
             analysis["resampled"],
         )

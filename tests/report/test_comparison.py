@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 
 from frcnn.cli.main import main
+from frcnn.config.model import ModelConfig
+from frcnn.config.section import updated
 from frcnn.metrics.bootstrap import interval, resample
 from frcnn.metrics.matching import Matching
 from frcnn.metrics.scoring import summarise
+from frcnn.report.comparison import NOT_RECORDED
 from frcnn.report.evaluation import write_evaluation
 from tests.metrics.cases import simulated
 from tests.report.browser import assert_clean_in_browser
+from tests.report.test_evaluation import write_everything
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +50,19 @@ def test_a_sweep_is_paired_where_its_runs_share_their_data(sweep, tmp_path, caps
     assert elsewhere["differences"] == {}
     assert "scored on other data" in capsys.readouterr().out
     assert_clean_in_browser(tmp_path / "report.html")
+
+
+def test_a_run_and_an_evaluation_differ_only_in_what_both_record(sweep, tmp_path):
+    for name, keys in (("run", {}), ("again", {"input.mean": [0.5] * 3, "test.flip": True})):
+        write_everything(tmp_path / name, *simulated(0), updated(ModelConfig(), keys))
+    (tmp_path / "run/config.yaml").write_text("seed: 0\noptim: {lr: 0.1}")
+    comparison = compared(
+        f"[{tmp_path / 'run'},{tmp_path / 'again'},{sweep / '0'}]", tmp_path / "c"
+    )
+    assert comparison["settings"] == {
+        "optim.lr": [0.1, NOT_RECORDED, 0.07],
+        "model.test.flip": [False, True, NOT_RECORDED],
+    }
 
 
 def test_equally_good_detectors_are_seldom_told_apart():

@@ -25,8 +25,8 @@ CURVES = {
 }
 
 
-def write_everything(folder, annotations, results):
-    config, objects = ModelConfig(), len(annotations.labels)
+def write_everything(folder, annotations, results, config=None):
+    config, objects = config or ModelConfig(), len(annotations.labels)
     recovered = np.ones((objects, len(trials(config))), bool)
     trace = Trace(np.arange(objects) % 6, np.full((objects, 2), 50.0), recovered)
     extras = {"proposals": results, "trace": trace, "model_config": config, "curves": CURVES}

@@ -47,6 +47,11 @@ class Prediction:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def captions(self) -> list[str]:
+        """Each name with its score, such as "cat 0.93"."""
+        return [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as in predictions.json."""
         rows = zip(self.boxes.tolist(), self.scores.tolist(), self.names, strict=True)

@@ -100,8 +100,7 @@ def _draw(folder: Path, names: set[str], done: _Done) -> _Done:
     if not name.lower().endswith((".jpg", ".jpeg", ".png")):
         while name in names:
             name += suffix
-    captions = [f"{n} {score:.2f}" for n, score in zip(found.names, found.scores, strict=True)]
-    picture = draw_boxes(done.pixels, found.boxes, captions, labels=found.labels)
+    picture = draw_boxes(done.pixels, found.boxes, found.captions, labels=found.labels)
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     with replacing(folder / name) as scratch:
         if name.lower().endswith(".png"):

@@ -1,6 +1,7 @@
 """Boxes and captions drawn on a picture."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -59,7 +60,7 @@ def draw_boxes(
     order = np.flatnonzero(np.isfinite(corners).all(axis=(1, 2)))[::-1]
     for index in order:
         outline = corners[index].ravel().tolist()
-        canvas.rectangle(outline, outline=colours[index], width=max(1, round(extent / 240)))
+        canvas.rectangle(outline, outline=colours[index], width=math.ceil(extent / 280))
     for index in order:
         if captions is not None and captions[index]:
             size = max(11, round(extent / 45))

@@ -14,7 +14,7 @@ RUN apt-get update \
 
 # HOME and USER are for a --user that has no entry in /etc/passwd.
 ENV PATH=/opt/venv/bin:$PATH HOME=/cache XDG_CACHE_HOME=/cache USER=frcnn PYTHONUNBUFFERED=1 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    TORCHINDUCTOR_CACHE_DIR=/cache/inductor NVIDIA_DRIVER_CAPABILITIES=compute,utility
 WORKDIR /work
 # tini passes signals on to the trainer and reaps its workers.
 ENTRYPOINT ["tini", "--"]

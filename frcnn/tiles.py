@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from frcnn.errors import UserError
 
 SAME_OBJECT_IOU = 0.5
+FRAGMENT_SHARE = 0.8  # of a box, within a larger one
 EDGE_SHARE = 0.01  # a box this near a window's edge, as a share of a tile, is cut by it
 
 
@@ -61,8 +62,7 @@ class Tiling:
         boxes, scores, labels = map(np.concatenate, zip(*found, strict=True))
         boxes += frames[:, [0, 1, 0, 1]]
         at_edge = np.abs(boxes - frames) <= EDGE_SHARE * self.side
-        cut = (at_edge & (frames != windows[0])).any(1)
-        return _merge(Found(boxes, scores, labels), frames, cut)
+        return _merge(Found(boxes, scores, labels), frames, at_edge & (frames != windows[0]))
 
 
 def _starts(room: int, step: int) -> list[int]:
@@ -71,14 +71,16 @@ def _starts(room: int, step: int) -> list[int]:
     return np.linspace(0, room, math.ceil(room / step) + 1).round().astype(int).tolist()
 
 
-def _merge(found: Found, frames: NDArray[np.float32], cut: NDArray[np.bool_]) -> Found:
+def _merge(found: Found, frames: NDArray[np.float32], cut_sides: NDArray[np.bool_]) -> Found:
     """One detection an object, with its best score. `frames` [D, 4] are their windows.
 
     An object that some window saw whole keeps that box. One that every window cut gets the box
-    around its parts.
+    around its parts. A cut object can look like another class, so a box with a side that no window
+    saw the end of is dropped if it lies within a larger detection.
     """
     boxes, scores, labels = found
-    leaders, free = [], np.ones(len(scores), dtype=bool)
+    cut = cut_sides.any(1)
+    leaders, doubtful, free = [], [], np.ones(len(scores), dtype=bool)
     for leader in np.lexsort((-scores, cut)):
         if not free[leader]:
             continue
@@ -91,7 +93,11 @@ def _merge(found: Found, frames: NDArray[np.float32], cut: NDArray[np.bool_]) ->
                 parts.extend(same)
         boxes[leader] = [*boxes[parts, :2].min(0), *boxes[parts, 2:].max(0)]
         leaders.append(leader)
+        if cut_sides[parts].all(0).any():
+            doubtful.append(leader)
     kept = np.array(leaders, dtype=np.int64)
+    fragments = [one for one in doubtful if _is_within_larger(boxes[one], boxes[kept])]
+    kept = kept[~np.isin(kept, fragments)]
     return found.where(kept[np.argsort(-scores[kept], kind="stable")])
 
 
@@ -102,6 +108,11 @@ def _same_object(one: int, others: NDArray[np.bool_], boxes: NDArray, frames: ND
     ours, theirs = _common(boxes[one], frames[near]), _common(boxes[near], frames[one])
     both = _area(_common(ours, theirs))
     return near[both > SAME_OBJECT_IOU * (_area(ours) + _area(theirs) - both)]
+
+
+def _is_within_larger(box: NDArray, others: NDArray) -> bool:
+    larger = others[_area(others) > _area(box)]
+    return bool((_area(_common(box, larger)) > FRAGMENT_SHARE * _area(box)).any())
 
 
 def _common(a: NDArray, b: NDArray) -> NDArray:

@@ -51,6 +51,16 @@ def test_a_row_of_touching_objects_stays_apart():
     np.testing.assert_allclose(np.sort(joined.boxes, axis=0), objects)
 
 
+@pytest.mark.parametrize(("inside_another", "labels"), [(True, [0]), (False, [1])])
+def test_a_cut_part_of_an_object_is_not_reported_as_another_class(inside_another, labels):
+    tiling = Tiling(100)
+    windows = tiling.windows(100, 180)
+    whole = np.array([[85.0, 30, 150, 70]])[: int(inside_another)]
+    found = [seen(whole, np.zeros(len(whole), int), window) for window in windows]
+    found[1] = seen(np.array([[85.0, 40, 100, 60]]), [1], windows[1], score=0.99)
+    assert tiling.join(found, windows).labels.tolist() == labels
+
+
 def test_nothing_found_in_any_tile():
     tiling = Tiling(100)
     windows = tiling.windows(250, 250)

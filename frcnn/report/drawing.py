@@ -1,7 +1,6 @@
 """Boxes and captions drawn on a picture."""
 
 import colorsys
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -20,6 +19,7 @@ GREEN, RED, AMBER, BLUE, GREY = (
     (56, 189, 248),
     (163, 163, 163),
 )
+_SMALLEST_LETTERS = 11
 _FIRST_EAST_ASIAN = "\u2e80"
 _EAST_ASIAN_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Arial Unicode.ttf")
 
@@ -42,7 +42,7 @@ def draw_boxes(
     """A copy of an RGB picture with xyxy `boxes` on it, the first box on top.
 
     Boxes take their `colours`, or else those of their class `labels`. `long_side` resizes the
-    picture before drawing. Lines and letters grow with the picture.
+    picture before drawing. Lines and letters grow with the picture and its boxes.
     """
     picture = Image.fromarray(image) if isinstance(image, np.ndarray) else image.convert("RGB")
     corners = np.asarray(boxes, dtype=np.float64).reshape(-1, 4)
@@ -55,17 +55,23 @@ def draw_boxes(
         colours = [class_colour(int(label)) for label in indices]
 
     canvas = ImageDraw.Draw(picture)
-    extent = sum(picture.size) / 2
     corners = np.sort(corners.reshape(-1, 2, 2), axis=1).clip(0, np.subtract(picture.size, 1))
     order = np.flatnonzero(np.isfinite(corners).all(axis=(1, 2)))[::-1]
+    size = _letter_size(picture, corners[order])
     for index in order:
         outline = corners[index].ravel().tolist()
-        canvas.rectangle(outline, outline=colours[index], width=math.ceil(extent / 280))
+        canvas.rectangle(outline, outline=colours[index], width=round(size / 6))
     for index in order:
         if captions is not None and captions[index]:
-            size = max(11, round(extent / 45))
             _draw_caption(picture, captions[index], corners[index, 0], colours[index], size)
     return picture
+
+
+def _letter_size(picture: Image.Image, corners: NDArray[np.float64]) -> int:
+    """Letters sized for a large picture alone would bury its small objects."""
+    sides = np.ptp(corners, axis=1)
+    typical = np.median(sides.mean(axis=1)) if len(sides) else 0
+    return max(_SMALLEST_LETTERS, round(min(sum(picture.size) / 90, typical / 4)))
 
 
 def _draw_caption(

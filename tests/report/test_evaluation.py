@@ -99,6 +99,12 @@ def test_boxes_follow_a_resized_picture_and_leave_the_original():
     assert [drawn.getpixel((x, 120)) for x in (40, 120, 200)] == [RED, (0, 0, 0), RED]
 
 
+def test_captions_do_not_bury_small_objects_in_a_large_picture():
+    drawn = draw_boxes(np.zeros((1500, 2000, 3), np.uint8), [[900, 900, 940, 940]], ["car 0.90"])
+    left, top, right, bottom = drawn.getbbox()
+    assert 40 < right - left < 60 and 50 < bottom - top < 60
+
+
 def test_a_log_gets_whole_rows_no_control_codes_and_no_bar(capsys):
     with progress("[red]", total=2) as bar:
         bar.advance()

@@ -1,6 +1,7 @@
 """From JPEG files to a padded batch on one core, beside torchvision's reference pipeline."""
 
 import itertools
+import multiprocessing
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -46,7 +47,9 @@ def _rows(root: str, size: tuple[int, int], count: int, settings: Settings) -> I
     if as_stored:
         yield Row(f"{name}, not resized, a picture", "ms", *unresized, "torchvision's loader alone")
         workers, steps = max(1, usable_cores() - 2), 40 * count // BATCH
-        (cost,) = interleaved_apart(partial(_with_workers, root, workers, steps), rounds=1)
+        (cost,) = interleaved_apart(
+            partial(_with_workers, root, workers, steps), rounds=1, warmup=0
+        )
         each = 1e3 * cost.seconds / (steps * BATCH)
         yield Row(f"{name}, resized, a picture from {workers} workers", "ms", each)
 
@@ -65,6 +68,7 @@ def _frcnn(root: str, sides: tuple[int, int]) -> Job:
 
 def _with_workers(root: str, workers: int, steps: int) -> Job:
     """Starting the workers and the way through shared memory are included."""
+    multiprocessing.set_start_method(None, force=True)  # as in training, not the harness's "spawn"
     plan = _plan(root, SIDES)
 
     def job() -> None:

@@ -79,7 +79,7 @@ def _merge(found: Found, frames: NDArray[np.float32], cut_sides: NDArray[np.bool
     saw the end of is dropped if it lies within a larger detection.
     """
     boxes, scores, labels = found
-    cut = cut_sides.any(1)
+    cut = np.asarray(cut_sides.any(1))
     leaders, doubtful, free = [], [], np.ones(len(scores), dtype=bool)
     for leader in np.lexsort((-scores, cut)):
         if not free[leader]:

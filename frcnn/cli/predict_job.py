@@ -54,7 +54,9 @@ def predict_into(
     with ExitStack() as stack:
         bar = stack.enter_context(progress("predict", len(sources)))
         append = stack.enter_context(_json_list(output / PREDICTIONS))
-        writer = labels and stack.enter_context(label_writer(labels, output / DATASET, classes))
+        writer = None
+        if labels:
+            writer = stack.enter_context(label_writer(labels, output / DATASET, classes))
         results = _predicted(sources, stream, bar)
         if draw:
             names = {source.name for source in sources}

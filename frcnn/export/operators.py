@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from onnx import TensorProto
-from onnxscript import opset18 as op
+from onnxscript import opset18
 
 OPSET = 18
+op: Any = opset18  # its annotations do not let a constant stand for a typed input
 
 
 def translations() -> dict[Callable[..., Any], Any]:

@@ -4,6 +4,8 @@ ONNX's own Resize rounds differently from PyTorch's, and a pixel that is off by 
 which of two close boxes survives NMS. So PyTorch's fixed-point filter is spelt out here.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -44,7 +46,7 @@ def _resize_rows(image: Tensor, old: Tensor, new: Tensor, padded: int) -> Tensor
     """uint8 [old, N, 3] as [padded, N, 3]: a triangle filter as wide as the reduction."""
     scale = old / new
     reach = scale.clamp(min=1)
-    taps = (2 * reach + 1).long().item()
+    taps = cast(int, (2 * reach + 1).long().item())  # `int()` would fix it in the graph
     torch._check(taps >= 3)
     row = torch.arange(padded).double()[:, None]
     centre = scale * (row + 0.5)

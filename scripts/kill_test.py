@@ -8,6 +8,7 @@ process group: two times in three at a random moment, else part of the way throu
 
 import argparse
 import itertools
+import logging
 import os
 import random
 import signal
@@ -23,7 +24,7 @@ from tests.engine import runs
 from tests.engine.jobs import Job
 
 STEPS_A_KILL = 3  # no start gets further than this, so the run outlasts the kills
-LONGEST_WAIT = 0.3  # seconds
+LONGEST_WAIT = 0.15  # seconds
 
 
 class Kill(NamedTuple):
@@ -41,11 +42,12 @@ def kill_repeatedly(scratch: Path, kills: int, seed: int) -> list[Kill]:
     history = [Kill(0, False)]
     for number in range(kills):
         if number % 3 == 1:
-            killer = partial(_die_while_writing, rng.randrange(2, 6), rng.random())
+            killer = partial(_die_while_writing, rng.randrange(2), rng.random())
         else:
             killer = partial(_die_after, rng.uniform(0, LONGEST_WAIT))
-        last_step, started = history[-1].saved_step + STEPS_A_KILL, time.time()
-        _finish(Job(runs.command(data, broken, keys), partial(_arm, killer, last_step)), 137)
+        saved, started = history[-1].saved_step, time.time()
+        arm = partial(_arm, killer, saved + rng.randrange(STEPS_A_KILL), saved + STEPS_A_KILL)
+        _finish(Job(runs.command(data, broken, keys), arm), 137)
         history.append(_inspect(broken, started))
         assert history[-1].saved_step >= history[-2].saved_step, "Saved work was lost."
 
@@ -69,9 +71,10 @@ def _inspect(folder: Path, since: float) -> Kill:
     return Kill(step, bool(cut_short))
 
 
-def _arm(killer: partial, last_step: int) -> None:
+def _arm(killer: partial, first_step: int, last_step: int) -> None:
+    """Starting from a step lets the run advance, however slow the machine is."""
+    runs.before_step(setattr, first_step, lambda *_: killer())
     runs.before_step(setattr, last_step, _die)
-    killer()
 
 
 def _die(*_: object) -> None:
@@ -79,15 +82,7 @@ def _die(*_: object) -> None:
 
 
 def _die_after(seconds: float) -> None:
-    """Counted from the first write, since before it there is nothing to spoil."""
-    timer, write = threading.Timer(seconds, _die), Path.write_bytes
-
-    def start_timer(path: Path, content: bytes) -> int:
-        Path.write_bytes = write
-        timer.start()
-        return write(path, content)
-
-    Path.write_bytes = start_timer
+    threading.Timer(seconds, _die).start()
 
 
 def _die_while_writing(file_number: int, share: float) -> None:
@@ -107,6 +102,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it announces every purge
     with tempfile.TemporaryDirectory() as scratch:
         kills = kill_repeatedly(Path(scratch), flags.kills, flags.seed)
     print("Saved step after each kill:", *(kill.saved_step for kill in kills))

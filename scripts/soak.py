@@ -5,7 +5,7 @@
 crowd:  two steps at 800x1344 with 2,000 objects need at most 1 GB more than with 10, for each
         matcher. The model is the default ResNet-18 FPN, with random weights.
 length: a tiny model with a loader worker, validation and saves. After the first fifth, the trainer
-        and its worker together may gain at most 5% in memory, and one open file (a batch on its way).
+        and its worker together may gain 5% in memory, and one open file (a batch on its way).
 """
 
 import argparse

@@ -82,7 +82,7 @@ class Board:
         picture = batch.images.pixels[0, :, :height, :width].permute(1, 2, 0).numpy()
 
         def show(tag: str, *layers: tuple[Tensor, tuple[int, int, int]]) -> None:
-            layers += ((truth.boxes[0, truth.is_object[0]], GREEN),)
+            layers = ((truth.boxes[0, truth.is_object[0]], GREEN), *layers)  # the first is on top
             boxes = torch.cat([boxes for boxes, _ in layers]).cpu().numpy()
             colours = [colour for boxes, colour in layers for _ in boxes]
             self._add(
@@ -91,7 +91,7 @@ class Board:
 
         anchors, positive = targets.boxes[0], targets.labels[0] > 0
         negatives = anchors[targets.valid[0] & ~positive][:NEGATIVES_SHOWN]
-        show("anchors (positive amber, negative red)", (negatives, RED), (anchors[positive], AMBER))
+        show("anchors (positive amber, negative red)", (anchors[positive], AMBER), (negatives, RED))
         proposals = first.proposals.boxes[0, first.proposals.valid[0]]
         show(f"proposals (best {PROPOSALS_SHOWN})", (proposals[:PROPOSALS_SHOWN], BLUE))
 

@@ -131,8 +131,8 @@ class Evaluator:
         detections = _results(stages.detections, order.samples, to_split)
         proposals = _results(stages.first.proposals, order.samples, np.zeros(1, np.int64))
         return [
-            _Found(sample.image, *results, _all_rows(trace, sample, split), loss)
-            for sample, *results, trace, loss in zip(
+            _Found(sample.image, detected, proposed, _all_rows(trace, sample, split), loss)
+            for sample, detected, proposed, trace, loss in zip(
                 order.samples, detections, proposals, traces, losses, strict=True
             )
         ]

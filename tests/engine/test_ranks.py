@@ -23,6 +23,7 @@ from frcnn.data.dataset import load_dataset
 from frcnn.data.loader import make_batch
 from frcnn.engine.distributed import _SumOverRanks, join_job
 from frcnn.engine.step import TrainingStep
+from frcnn.engine.validation import Validation
 from frcnn.errors import UserError
 from frcnn.models.detector import Detector
 from frcnn.models.norms import Norm
@@ -40,6 +41,17 @@ from tests.engine.runs import (
 )
 
 FROZEN = {"model.backbone.norm": "frozen", "model.backbone.frozen_stride": 4}
+HALVES = {"train.micro_batch": 2}
+
+
+@pytest.fixture(scope="module")
+def in_halves(data, tmp_path_factory):
+    """A run that does two ranks' very sums, one after the other. Like them, it has one thread."""
+    folder, threads = tmp_path_factory.mktemp("in_halves"), torch.get_num_threads()
+    torch.set_num_threads(1)
+    assert main(command(data, folder, HALVES)) == 0
+    yield folder
+    torch.set_num_threads(threads)
 
 
 def gradients(data, changes):
@@ -109,28 +121,37 @@ def test_a_score_depends_on_neither_ranks_nor_batches(data, unbroken, tmp_path):
     assert in_one_batch["coco"] == pytest.approx(metrics["coco"], abs=1e-3)
 
 
-def test_a_run_continues_on_another_number_of_ranks_and_workers(data, unbroken, tmp_path, stop):
-    words = command(data, tmp_path)
+def test_a_run_continues_on_another_number_of_ranks_and_workers(data, in_halves, tmp_path, stop):
+    words = command(data, tmp_path, HALVES)
     stop(words, 1)
     one_is_signalled = None, partial(signal_group_at, 3, signal.SIGUSR1)
     jobs = start_ranks([*words, "data.workers=1"], *one_is_signalled)
     assert statuses(jobs) == [128 + signal.SIGUSR1] * 2
     assert progress(tmp_path).step == 4 and jobs[1].output == ""
     assert main(words) == 0
-    assert largest_gap(tmp_path, unbroken, "last.safetensors") < 1e-4
+    assert largest_gap(tmp_path, in_halves) == 0
     assert logged_steps(tmp_path) == [1, 2, 3, 4, 5, 6]
     starts = json.loads((tmp_path / "run.json").read_text())["starts"]
     assert [start["hardware"]["ranks"] for start in starts] == [1, 2, 1]
 
 
-def test_only_the_first_rank_needs_to_see_the_folder(data, unbroken, tmp_path, stop):
+def get_no_better_in(folder):
+    os.chdir(folder)
+    score_in_batches_of(2)
+    Validation._figures = lambda *_: {"val/AP": 0.0}
+
+
+def test_only_the_first_rank_needs_to_see_the_folder(data, in_halves, tmp_path, stop):
     """The best model is from before the restart, so it must reach the other rank too."""
-    (tmp_path / "elsewhere").mkdir()
-    stop(command(data, tmp_path / "run"), 4)
-    places = (partial(os.chdir, place) for place in (tmp_path, tmp_path / "elsewhere"))
+    run, elsewhere = tmp_path / "run", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    stop(command(data, run, HALVES), 4)
+    places = (partial(get_no_better_in, place) for place in (tmp_path, elsewhere))
     assert statuses(start_ranks(command(data, "run"), *places)) == [0, 0]
-    assert largest_gap(tmp_path / "run", unbroken, "last.safetensors") < 1e-4
-    assert not list((tmp_path / "elsewhere").iterdir())
+    assert largest_gap(run, in_halves) == 0
+    reported = json.loads((run / "metrics.json").read_text())["coco"]["AP"]
+    assert progress(run).best_step == 3 and reported == pytest.approx(progress(run).best_ap)
+    assert not list(elsewhere.iterdir())
 
 
 def test_ranks_that_see_different_data_are_refused(tmp_path):
@@ -185,7 +206,7 @@ def test_what_two_cpu_ranks_cannot_do_is_refused_at_the_start(data, tmp_path, ch
     assert message in jobs[0].output and not (tmp_path / "run.json").exists()
 
 
-def test_two_nodes_on_loopback_write_one_run(data, unbroken, tmp_path):
+def test_two_nodes_on_loopback_write_one_run(data, in_halves, tmp_path):
     script = Path(__file__).parents[2] / "train.py"
     words = [word for word in command(data, "")[1:] if word != "output="]
     flags = f"--nnodes=2 --nproc-per-node=1 --master-addr=127.0.0.1 --master-port={free_port()}"
@@ -193,6 +214,7 @@ def test_two_nodes_on_loopback_write_one_run(data, unbroken, tmp_path):
         Job(
             [*flags.split(), f"--node-rank={node}", str(script), *words],
             partial(os.chdir, tmp_path),
+            {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
             program=torchrun.main,
         )
         for node in (0, 1)
@@ -200,7 +222,7 @@ def test_two_nodes_on_loopback_write_one_run(data, unbroken, tmp_path):
     assert statuses(nodes) == [0, 0], [node.output for node in nodes]
     (folder,) = (tmp_path / "runs").iterdir()
     assert (folder / "train.log").read_text().count("Finished.") == 1
-    assert largest_gap(folder, unbroken, "last.safetensors") < 1e-4
+    assert largest_gap(folder, in_halves) == 0
 
 
 def launch_a_rank(pipe):

@@ -61,7 +61,7 @@ def test_the_default_recipe_ends_on_the_same_bits_after_sigterm_and_sigkill(data
 
 def test_a_run_survives_kills_at_random_moments(tmp_path):
     kills = kill_repeatedly(tmp_path, kills=5, seed=0)
-    assert len(kills) == 5 and any(kill.during_save for kill in kills)
+    assert kills[-1].saved_step > 0 and any(kill.during_save for kill in kills)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])

@@ -15,6 +15,8 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 
 import frcnn
 from frcnn.cli.main import main
+from frcnn.config.run import RunConfig
+from frcnn.config.section import key_types
 from frcnn.engine import board as board_module
 from frcnn.engine.validation import Validation
 from frcnn.model_file import read_model
@@ -204,7 +206,27 @@ def test_init_brings_its_architecture_and_is_not_needed_to_resume(
     assert read_model(tmp_path / "run/best.safetensors").card.model.neck.channels == 24
 
 
+def test_none_of_thousands_of_objects_is_dropped(tmp_path, monkeypatch):
+    file = write_data(tmp_path / "data", val=0) / "annotations/instances_train.json"
+    boxes = [[n % 80, n // 80, 12, 12] for n in range(2000)]
+    labels = json.loads(file.read_text())
+    labels["images"] = labels["images"][:1]
+    labels["annotations"] = [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes]
+    file.write_text(json.dumps(labels))
+    terms = {}
+    before_step(monkeypatch.setattr, 0, lambda step, batch: terms.update(step.gradients(batch)))
+    changes = {"train.steps": 1, "train.batch_size": 1}
+    assert main(command(tmp_path / "data", tmp_path / "run", changes)) == 0
+    assert terms["objects"].tolist() == [2000]
+
+
 def test_an_output_that_is_a_file_is_named(data, tmp_path, capsys):
     (tmp_path / "file").touch()
     assert main(command(data, tmp_path / "file")) == 1
     assert f"Cannot use {tmp_path / 'file'}" in capsys.readouterr().err
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8")
+    keys = [key for key in key_types(RunConfig) if not key.startswith("model.")]
+    assert [key for key in keys if f"`{key}`" not in manual] == []

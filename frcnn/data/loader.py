@@ -67,7 +67,7 @@ def loading(orders: Iterable[BatchOrder], workers: int, pin: bool) -> Iterator[I
             batch_size=None,
             sampler=orders,
             num_workers=workers,
-            collate_fn=_unchanged,
+            collate_fn=_unchanged,  # type: ignore[arg-type]
             pin_memory=pin,
             prefetch_factor=PREFETCH if workers else None,
             worker_init_fn=_outlive_stop_signals,

@@ -94,7 +94,7 @@ def _unchanged(batch: Batch) -> Batch:
 
 
 def _outlive_stop_signals(_worker: int) -> None:
-    """Schedulers signal every process of a job, but the trainer needs batches until it has saved."""
+    """Schedulers signal every process of a job, but the trainer needs batches until it saves."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 

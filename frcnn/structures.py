@@ -39,7 +39,7 @@ class Match(NamedTuple):
 class Targets(NamedTuple):
     """What the sampled candidates should predict. Positives come first."""
 
-    index: Tensor  # [B, S] into the candidates
+    index: Tensor  # type: ignore[assignment]  # [B, S] into the candidates
     boxes: Tensor  # [B, S, 4] the sampled candidates; a unit box in invalid slots
     object_boxes: Tensor  # [B, S, 4] a positive's object; elsewhere the candidate itself
     labels: Tensor  # [B, S] 0 for background, else class + 1

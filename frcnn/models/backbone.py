@@ -18,7 +18,7 @@ from frcnn.models.adaptation import adapt_layers
 # torchvision's MobileNet detectors tap two maps of stride 32, one of which timm does not offer.
 TORCHVISION_MOBILENET = "torchvision/mobilenet_v3_large"
 _MOBILENET_TAPS = [(1, 2, 16), (3, 4, 24), (6, 8, 40), (12, 16, 112), (13, 32, 160), (16, 32, 960)]
-_ANY_SIZE_OPTIONS = ({"dynamic_img_size": True}, {"strict_img_size": False})
+_ANY_SIZE_OPTIONS: list[dict[str, Any]] = [{"dynamic_img_size": True}, {"strict_img_size": False}]
 
 
 class Backbone(nn.Module):

@@ -25,7 +25,7 @@ class MlpTrunk(nn.Module):
             nn.init.kaiming_normal_(block.conv.weight, mode="fan_out", nonlinearity="relu")
         self.convs = nn.ModuleList(blocks)
         widths = [channels * config.pool_size**2] + [config.width] * config.layers
-        self.layers = nn.ModuleList(Linear(*widths[n : n + 2]) for n in range(config.layers))
+        self.layers = nn.ModuleList(Linear(inputs, config.width) for inputs in widths[:-1])
         self.width = widths[-1]
 
     def forward(self, pooled: Tensor, seeds: Tensor | None) -> Tensor:

@@ -1,6 +1,5 @@
 """Small detectors and batches."""
 
-
 import numpy as np
 import torch
 

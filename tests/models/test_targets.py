@@ -227,10 +227,14 @@ CHANGES = {  # for the RPN and for the second stage
 SETTLED_BY_THE_OBJECTS = {"roi.matcher", "roi.best_is_positive"}
 EVERY_KEY = {
     f"{stage}.{key}": value
-    for key in key_types(TargetConfig)
+    for key in CHANGES
     for stage, value in zip(STAGES, CHANGES[key], strict=True)
     if f"{stage}.{key}" not in SETTLED_BY_THE_OBJECTS
 } | {"rpn.border_margin": 0}
+
+
+def test_no_key_is_left_untried():
+    assert set(CHANGES) == set(key_types(TargetConfig))
 
 
 @pytest.mark.parametrize("key", EVERY_KEY)

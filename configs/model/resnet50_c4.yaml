@@ -1,4 +1,5 @@
 # One map of stride 16, with the ResNet's last stage as the box head.
+input: {short_side: 800, long_side: 1333}
 backbone: {name: resnet50.tv_in1k, strides: [16]}
 neck: {kind: none}
 anchors:

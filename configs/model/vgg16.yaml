@@ -1,5 +1,5 @@
 # The model of the Faster R-CNN paper.
-input: {canvas_multiple: 1}
+input: {short_side: 600, long_side: 1000, canvas_multiple: 1}
 backbone: {name: vgg16.tv_in1k, strides: [16], frozen_stride: 2}
 neck: {kind: none}
 anchors:

@@ -15,6 +15,9 @@ from frcnn.recipe.objects import Objects, sample_objects
 
 SMALL = 0.2  # "small objects" are those at this quantile of size
 MOST_ENLARGEMENT = 2.5
+SMALL_WINDOW = 192  # px; on a CPU, many such windows teach more than a few large ones
+FEWEST_FOR_LIVE_NORM = 4  # pictures at once
+BACKBONE_RATES = {"frozen": 0.1, "group": 0.25, "live": 0.35, "sync": 0.35}
 RARE = 0.3  # a class in fewer pictures than this share is repeated
 
 
@@ -44,11 +47,11 @@ class Tier:
     steps: tuple[int, int]  # ...within these bounds
 
 
-SCRATCH = Tier("no download", "resnet10t", 64, 256, 16, 128, 320, 32, 4, 1e-3, 3, (1200, 5000))
+SCRATCH = Tier("no download", "resnet10t", 64, 256, 16, 128, 320, 32, 4, 1e-3, 3, (800, 5000))
 QUICK = Tier(
     "a small budget", "resnet18.tv_in1k", 64, 512, 20, 192, 256, 32, 4, 1e-3, 30, (1000, 20_000)
 )
-MEDIUM = Tier("a CPU", "resnet18.tv_in1k", 96, 512, 28, 256, 320, 64, 4, 1e-3, 30, (1000, 20_000))
+MEDIUM = Tier("a CPU", "resnet18.tv_in1k", 96, 512, 28, 256, 320, 32, 4, 1e-3, 30, (1000, 20_000))
 FULL = Tier(
     "a GPU", "resnet50.a1_in1k", 256, 1024, 32, 640, 1024, 256, 8, 2e-4, 36, (2000, 180_000)
 )
@@ -64,8 +67,11 @@ def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConf
     if start is None:
         _pyramid(choices, tier, objects)
         _anchors(choices, objects)
-    _augmentation(choices, tier, train)
+    _windows(choices, tier, train, objects, machine)
+    _repeats(choices, train)
     _counts(choices, tier, train)
+    if start is None:
+        _normalisation(choices, tier, machine)
     _optimiser(choices, tier, train, machine, fine_tuning=start is not None)
 
 
@@ -93,21 +99,15 @@ def _network(choices: Choices, tier: Tier) -> None:
         },
         f"A network for {tier.name}",
     )
-    if not choices.config.model.backbone.pretrained:
-        choices.offer(
-            {
-                "model.backbone.norm": "group",
-                "model.backbone.frozen_stride": 0,
-                "optim.backbone_lr_factor": 1.0,
-            },
-            "Random weights have nothing worth freezing",
-        )
     choices.offer(
         {
             "model.neck.norm": "group",
             "model.rpn.box_loss": "l1",
             "model.roi.box_loss": "giou",
-            "model.roi.box_loss_weight": 4.0,
+            "model.rpn.positive_iou": 0.5,
+            "model.rpn.balance_objects": True,
+            "model.roi.balance_objects": True,
+            "model.roi.box_loss_weight": 1.5,
             "model.roi.iou_aware_scores": True,
             "model.roi.class_specific_boxes": False,
         },
@@ -129,7 +129,7 @@ def _picture_size(
         return  # near enough, and the weights know this size
     choices.offer(
         {"model.input.short_side": side},
-        f"Small objects are {small * usual_side:.0f} px across, and {small * side:.0f} px at this size",
+        f"Small objects are {small * usual_side:.0f} px across, and become {small * side:.0f}",
     )
     side = choices.config.model.input.short_side
     choices.offer(
@@ -140,16 +140,22 @@ def _picture_size(
 
 def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     model = choices.config.model
-    if model.neck.kind != "fpn" or "model.anchors.sizes" in choices.given:
+    if model.neck.kind != "fpn":
         return
     sides = objects.sides(model.input)
     small, large = np.quantile(sides.min(1), SMALL), np.quantile(sides.max(1), 0.98)
     finest = 4 if small < 14 or (tier is FULL and small < 64) else 8
-    coarsest = 16 if large < 96 and tier is not FULL else 32
+    coarsest = 16 if large < 192 and tier is not FULL else 32
+    strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
+    extra = int(large > 448)
+    if "model.anchors.sizes" in choices.given:
+        strides = list(choices.given.get("model.backbone.strides", strides))
+        if len(model.anchors.sizes) != len(strides) + extra:
+            return  # they are meant for the usual pyramid
     choices.offer(
         {
-            "model.backbone.strides": [s for s in (4, 8, 16, 32) if finest <= s <= coarsest],
-            "model.neck.extra_levels": int(large > 448),
+            "model.backbone.strides": strides,
+            "model.neck.extra_levels": extra,
             "model.roi.canonical_size": 224 if tier is FULL else 112,
         },
         f"After resizing, most objects measure {small:.0f} to {large:.0f} px",
@@ -164,32 +170,69 @@ def _anchors(choices: Choices, objects: Objects) -> None:
     )
 
 
-def _augmentation(choices: Choices, tier: Tier, train: Annotations) -> None:
+def _windows(
+    choices: Choices, tier: Tier, train: Annotations, objects: Objects, machine: Machine
+) -> None:
     """Nothing that can change a label's meaning: no hue shifts, and no upside-down pictures."""
-    size = choices.config.model.input
-    short, long = sorted(size.resized(*np.median(np.sort(train.sizes, 1), 0).tolist()))
-    shrink = min(1.0, tier.crop_side / math.sqrt(short * long))
+    model = choices.config.model
     choices.offer(
-        {
-            "augment.scale_range": [0.8, 1.25],
-            "augment.crop": [_multiple_of_32(side * shrink) for side in (long, short)],
-            "augment.min_visible": 0.25,
-            "augment.brightness": 0.2,
-        },
-        "Varied scale and light, in windows of one size",
+        {"augment.scale_range": [0.8, 1.25], "augment.brightness": 0.2}, "Varied scale and light"
     )
+    short, long = sorted(model.input.resized(*np.median(np.sort(train.sizes, 1), 0).tolist()))
+    window, focus = [_multiple_of_32(long), _multiple_of_32(short)], 0.0
+    if short * long > tier.crop_side**2:
+        large = float(np.quantile(objects.sides(model.input).max(1), 0.9))
+        side = max(tier.crop_side if tier is FULL else SMALL_WINDOW, 1.5 * large)
+        side = min(side, 2 * tier.crop_side)
+        window, focus = [_multiple_of_32(min(side, limit)) for limit in (long, short)], 0.9
+    if model.rpn.border_margin is None:  # in a window, too few anchors would lie inside
+        choices.offer(
+            {"augment.crop": window, "augment.focus": focus, "augment.min_visible": 0.25},
+            "Windows of one size"
+            + ", mostly put on objects, since the pictures are large" * bool(focus),
+        )
+    pixels = math.prod(choices.config.augment.crop or (long, short))
+    batch = tier.batch * (2 if tier is not FULL and pixels <= tier.crop_side**2 / 2 else 1)
+    choices.offer(
+        {"train.batch_size": max(batch, machine.ranks)},
+        "Small batches give more updates in the same time",
+    )
+
+
+def _repeats(choices: Choices, train: Annotations) -> None:
     shares = class_shares(train)
     if (rarest := shares[shares > 0].min()) < RARE * shares.max():
         choices.offer(
             {"augment.repeat_threshold": round(RARE * float(shares.max()), 4)},
             f"The rarest class is in {rarest:.1%} of the pictures",
         )
+    if choices.config.augment.focus:
+        choices.offer(
+            {"augment.repeat_crowded": True}, "One window shows little of a crowded picture"
+        )
+
+
+def _normalisation(choices: Choices, tier: Tier, machine: Machine) -> None:
+    config = choices.config
+    at_once = min(config.train.batch_size, config.train.micro_batch or config.train.batch_size)
+    if not config.model.backbone.pretrained:
+        choices.offer(
+            {"model.backbone.norm": "group", "model.backbone.frozen_stride": 0},
+            "Random weights have nothing worth freezing",
+        )
+    elif tier is not FULL and machine.ranks == 1 and at_once >= FEWEST_FOR_LIVE_NORM:
+        choices.offer(
+            {"model.backbone.norm": "live"}, "Live batch statistics let a backbone adapt faster"
+        )
 
 
 def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
     counts = np.bincount(train.image_index[~train.ignore], minlength=len(train))
     usual, most = float(counts.mean()), int(counts.max())
-    rois = min(1024, max(tier.rois, 16 * math.ceil(usual * 6 / 16)))
+    config = choices.config
+    whole = config.model.input.short_side * config.model.input.long_side
+    shown = usual * min(1.0, math.prod(config.augment.crop or (whole,)) / whole)
+    rois = min(1024, max(tier.rois, 16 * math.ceil(shown * 4.5 / 16)))
     proposals = max(3 * tier.rois, 100 * math.ceil(most * 3 / 100))
     choices.offer(
         {
@@ -210,10 +253,7 @@ def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
 def _optimiser(
     choices: Choices, tier: Tier, train: Annotations, machine: Machine, fine_tuning: bool
 ) -> None:
-    choices.offer(
-        {"train.batch_size": max(tier.batch, machine.ranks), "optim.name": "adamw"},
-        "Small batches give more updates in the same time",
-    )
+    choices.offer({"optim.name": "adamw"}, "Short runs learn faster than under SGD")
     config = choices.config
     name, batch = config.optim.name, config.train.batch_size
     rate = (tier.lr if name == "adamw" else 0.00125 * tier.batch) * rate_factor(
@@ -222,9 +262,9 @@ def _optimiser(
     choices.offer(
         {
             "optim.lr": float(f"{rate / (4 if fine_tuning else 1):.3g}"),
-            "optim.backbone_lr_factor": config.optim.backbone_lr_factor
-            if "optim.backbone_lr_factor" in choices.chosen
-            else 0.25,
+            "optim.backbone_lr_factor": BACKBONE_RATES[config.model.backbone.norm]
+            if config.model.backbone.pretrained
+            else 1.0,
             "optim.weight_decay": 0.05 if name == "adamw" else 1e-4,
             "optim.decay_biases": False,
             "optim.schedule": "cosine",
@@ -234,7 +274,8 @@ def _optimiser(
         f"A rate for {name} at batch {batch}" + ", lowered for trained weights" * fine_tuning,
     )
     if not any(key in choices.given for key in LENGTHS):
-        pictures = np.clip(tier.epochs * len(train), *(tier.batch * n for n in tier.steps))
+        fewest, most = (tier.batch * steps for steps in tier.steps)
+        pictures = min(max(tier.epochs * len(train), fewest), most)
         choices.offer(
             {"train.steps": math.ceil(pictures / batch)},
             f"No length was given: {pictures / len(train):.0f} passes over {len(train)} pictures",

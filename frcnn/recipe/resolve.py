@@ -36,10 +36,12 @@ def resolve(
     Under `train.minutes` the step count and warm-up are left for the trainer to measure.
     """
     brought = {f"model.{key}": value for key, value in (to_flat(start) if start else {}).items()}
+    # A file that names `init` itself, as a stored config.yaml does, means the keys beside it.
+    firm = request.typed if "init" in request.typed else request.recipe | request.typed
     architecture = {
         key: value
         for key, value in brought.items()
-        if key.removeprefix("model.").startswith(_ARCHITECTURE) and key not in request.typed
+        if key.removeprefix("model.").startswith(_ARCHITECTURE) and key not in firm
     }
     choices = Choices(with_one_length(request) | architecture)
     choices.chosen |= brought
@@ -61,7 +63,7 @@ def _make_room(choices: Choices, val: Annotations) -> None:
 def _in_steps(request: Request, config: RunConfig, train: Annotations) -> Tree:
     if config.train.minutes:
         return {}
-    images = len(epoch_images(train, config.augment.repeat_threshold, config.seed))
+    images = len(epoch_images(train, config.augment, config.seed))
     per_epoch = math.ceil(images / config.train.batch_size)
     steps = config.train.steps or math.ceil((config.train.epochs or USUAL_EPOCHS) * per_epoch)
     warmup = warmup_for(request, config, steps, per_epoch)
@@ -72,6 +74,6 @@ def _for_rerun(config: RunConfig) -> Tree:
     """So that config.yaml gives this very run again, from any folder."""
     paths = {"data.root": config.data.root, "init": config.init}
     found = {
-        key: os.path.abspath(path) for key, path in paths.items() if os.path.exists(path or "")
+        key: os.path.abspath(path) for key, path in paths.items() if path and os.path.exists(path)
     }
     return found | {"fit": False}

@@ -1,0 +1,142 @@
+"""The rules of docs/fitting.md, on labels alone."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_iou
+
+from frcnn.cli.compose import Library
+from frcnn.config.run import Request
+from frcnn.config.section import to_flat, updated
+from frcnn.recipe.fit import Machine
+from frcnn.recipe.resolve import resolve
+from tests.data.scenes import labels_only
+from tests.reference import targets as plain
+
+CPU, GPU = Machine(on_gpu=False, cores=2), Machine(on_gpu=True, cores=16)
+
+
+def split_of(frame=(480, 640), count=5, sizes=(40, 120), elongation=1.0, pictures=40, seed=0):
+    rng = np.random.default_rng(seed)
+    size = np.exp(rng.uniform(*np.log(sizes), (count * pictures, 1)))
+    sides = size * elongation ** (rng.choice([-0.5, 0.5], size.shape) * [1, -1])
+    sides = np.minimum(sides, frame[::-1])
+    corners = rng.random(sides.shape) * (frame[::-1] - sides)
+    split = labels_only([frame] * pictures, [count] * pictures)
+    return replace(split, boxes=np.hstack([corners, corners + sides]), areas=sides.prod(1))
+
+
+def fitted(split=None, typed=None, machine=CPU, recipe=None, start=None):
+    request = Request(recipe or {}, {"data.root": "pictures"} | (typed or {}), "run")
+    return resolve(request, split or split_of(), None, machine, start)
+
+
+HARD = {
+    "tiny": {"frame": (768, 1024), "sizes": (8, 8)},
+    "thin": {"sizes": (35, 70), "elongation": 10},
+    "dense": {"count": 300, "sizes": (14, 26)},
+    "large": {"count": 1, "sizes": (200, 450)},
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_nearly_all_unseen_objects_have_a_good_anchor(name):
+    model = fitted(split_of(**HARD[name])).model
+    unseen = split_of(**HARD[name] | {"count": 5, "pictures": 20, "seed": 1})
+    height, width = model.input.resized(*unseen.sizes[0])
+    boxes = torch.from_numpy(unseen.boxes * height / unseen.sizes[0, 0]).float()
+    best = torch.zeros(len(boxes))
+    for stride, sizes in zip(model.strides, model.anchors.sizes, strict=True):
+        cell = plain.anchors(1, 1, stride, sizes, model.anchors.ratios).float()
+        for number, box in enumerate(boxes):
+            shift = ((box[:2] + box[2:]) / 2 // stride * stride).repeat(2)
+            best[number] = max(best[number], box_iou(box[None], cell + shift).max())
+    assert (best >= 0.5).float().mean() >= 0.95
+
+
+def test_small_objects_get_larger_pictures_seen_through_windows():
+    tiny, large = (fitted(split_of(**HARD[name])) for name in ("tiny", "large"))
+    assert tiny.model.input.short_side > 768 and large.model.input.short_side < 480
+    assert max(tiny.augment.crop) < 400 and tiny.augment.focus > 0 == large.augment.focus
+    assert tiny.model.strides[-1] < large.model.strides[-1]
+
+
+def test_a_dense_set_has_room_for_all_its_objects():
+    model = fitted(split_of(**HARD["dense"])).model
+    assert model.test.max_detections >= 300 and model.rpn.test_top_n >= 600
+    assert model.roi.samples > fitted().model.roi.samples
+
+
+def test_a_rare_class_is_repeated():
+    split = split_of()
+    assert fitted(split).augment.repeat_threshold == 0
+    rare = replace(split, labels=(np.arange(len(split.labels)) == 0).astype(int))
+    assert fitted(rare).augment.repeat_threshold > 1 / len(split)
+
+
+def test_the_network_grows_with_the_device_and_the_time():
+    brief, usual = fitted(typed={"train.minutes": 1.0}), fitted()
+    full = fitted(machine=GPU).model
+    assert brief.model.neck.channels < usual.model.neck.channels < full.neck.channels == 256
+    assert full.backbone.name.startswith("resnet50") and full.roi.width == 1024
+
+
+def test_statistics_stay_frozen_where_a_batch_is_split_or_tiny():
+    assert fitted().model.backbone.norm == "live"
+    assert fitted(machine=replace(CPU, ranks=2)).model.backbone.norm == "frozen"
+    for key in ("train.batch_size", "train.micro_batch"):
+        assert fitted(typed={key: 1}).model.backbone.norm == "frozen"
+
+
+def test_each_fitted_key_is_printed_and_gives_way_to_the_users_value(caplog):
+    with caplog.at_level(logging.INFO, "frcnn"):
+        chosen = to_flat(fitted())
+    unfitted = to_flat(fitted(typed={"fit": False}))
+    changed = [key for key in chosen if chosen[key] != unfitted[key]]
+    assert len(changed) > 30
+    for key in changed:
+        assert f"{key}=" in caplog.text
+        assert to_flat(fitted(typed={key: unfitted[key]}))[key] == unfitted[key]
+
+
+def test_given_anchors_keep_a_pyramid_that_suits_their_count():
+    usual = fitted().model
+    own = [[30.0]] * len(usual.strides)
+    assert fitted(typed={"model.anchors.sizes": own}).model.strides == usual.strides
+    assert fitted(typed={"model.anchors.sizes": [[30.0]] * 5}).model.strides == (4, 8, 16, 32, 64)
+
+
+def test_the_inside_filter_gets_whole_pictures_of_the_papers_size():
+    config = fitted(recipe=Library().recipe({"model": "vgg16"}))
+    assert (config.model.input.short_side, config.augment.crop) == (600, None)
+
+
+def test_an_experiment_is_the_same_on_any_data_and_machine():
+    recipe = Library().recipe({"experiment": "coco_r50_fpn_1x"})
+    assert fitted(recipe=recipe) == fitted(split_of(**HARD["tiny"]), None, GPU, recipe)
+
+
+def test_a_stored_config_chooses_nothing_again():
+    start = fitted().model
+    first = fitted(typed={"init": "model", "model.roi.width": 77}, start=start)
+    assert fitted(split_of(**HARD["tiny"]), None, GPU, to_flat(first), start) == first
+
+
+def test_init_brings_its_architecture():
+    start = updated(fitted(split_of(**HARD["large"])).model, {"neck.channels": 40})
+    model = fitted(typed={"init": "model"}, start=start).model
+    assert (model.neck, model.anchors) == (start.neck, start.anchors)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_set_gets_a_valid_config(seed):
+    rng = np.random.default_rng(seed)
+    frame = tuple(np.exp(rng.uniform(2, 9, 2)).astype(int).tolist())
+    sizes = np.sort(np.exp(rng.uniform(0, 8, 2)))
+    split = split_of(frame, rng.integers(1, 500), sizes, rng.uniform(1, 20), rng.integers(1, 9))
+    config = fitted(split, machine=(CPU, GPU)[seed % 2])
+    assert config.train.steps > config.optim.warmup_steps
+    assert np.prod(config.augment.crop) <= 2048**2

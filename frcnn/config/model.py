@@ -77,6 +77,7 @@ class TargetConfig(Section, frozen=True):
     ignore_overlap: Fraction = 0.5  # a negative further than this inside a crowd is ignored
     samples: Slots = 256
     positive_fraction: Fraction = 0.5
+    balance_objects: bool = False  # objects count equally, however many positives each has
     delta_weights: tuple[Positive, Positive, Positive, Positive] = (1.0, 1.0, 1.0, 1.0)
     inside_weight: NonNegative = 1.0
     box_loss: str = "smooth_l1"  # or "l1", "iou", "giou", "diou", "ciou"

@@ -36,8 +36,10 @@ class AugmentConfig(Section, frozen=True):
     long_side: Side | None = None  # the cap on the long side; null: model.input.long_side
     scale_range: tuple[Positive, Positive] = (1.0, 1.0)  # a further factor, drawn uniformly
     crop: tuple[Side, Side] | None = None  # a random window, at most this long and this short
+    focus: Fraction = 0.0  # the chance that a crop is put on an object, of a rare class by choice
     min_visible: Fraction = 0.0  # a crop that leaves less of an object drops its label
     brightness: Fraction = 0.0  # brightness and contrast vary by up to this share
+    repeat_crowded: bool = False  # pictures with more objects than usual are repeated too
     repeat_threshold: Fraction = 0.0  # classes in fewer images than this share are repeated
 
 

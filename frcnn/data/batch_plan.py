@@ -34,9 +34,10 @@ class TrainingPlan:
     def __init__(self, annotations: Annotations, config: RunConfig) -> None:
         self.annotations = annotations
         self.config = config
-        self.images = epoch_images(annotations, config.augment.repeat_threshold, config.seed)
+        self.images = epoch_images(annotations, config.augment, config.seed)
         self.steps_per_epoch = -(-len(self.images) // config.train.batch_size)
         self.has_ignore = bool(annotations.ignore.any())
+        self.rarity = ~annotations.ignore / np.bincount(annotations.labels)[annotations.labels]
         fixed = config.compile if config.train.fixed_shapes is None else config.train.fixed_shapes
         self.shapes = FixedShapes(annotations, config) if fixed else None
         self._epoch = 0, self._epoch_batches(0)
@@ -54,7 +55,8 @@ class TrainingPlan:
         choices = []
         for position, image in enumerate(self.images_at(step)):
             rng = np.random.default_rng([config.seed, _VIEW, step, position])
-            view = random_view(_frame(annotations, image), config.model.input, config.augment, rng)
+            frame, focus = _frame(annotations, image), self._focus(image, rng)
+            view = random_view(frame, config.model.input, config.augment, rng, focus)
             choices.append((image, view, int(rng.integers(2**31))))
         height, width = np.max([view.size for _, view, _ in choices], 0).tolist()
         canvas = config.model.input.canvas(height, width)
@@ -63,6 +65,14 @@ class TrainingPlan:
         if self.shapes:
             canvas, slots = self.shapes.canvas(canvas), self.shapes.object_slots(slots)
         return BatchOrder(samples, canvas, slots, self.has_ignore)
+
+    def _focus(self, image: int, rng: np.random.Generator) -> NDArray[np.float64] | None:
+        """The box that a crop is to show, if any: chance seldom finds a small, rare object."""
+        rows = self.annotations.rows(image)
+        weights = self.rarity[rows]
+        if not weights.any() or rng.random() >= self.config.augment.focus:
+            return None
+        return rng.choice(self.annotations.boxes[rows], p=weights / weights.sum())
 
     def _epoch_batches(self, epoch: int) -> NDArray[np.int64]:
         """[steps, batch] wide pictures go with wide and tall with tall, which spares padding."""

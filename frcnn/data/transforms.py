@@ -52,8 +52,13 @@ def plain_view(frame: Size, config: InputConfig) -> View:
 
 
 def random_view(
-    frame: Size, config: InputConfig, augment: AugmentConfig, rng: np.random.Generator
+    frame: Size,
+    config: InputConfig,
+    augment: AugmentConfig,
+    rng: np.random.Generator,
+    focus: NDArray[np.float64] | None = None,
 ) -> View:
+    """A crop holds the box `focus`, or lies within it if the box is the larger."""
     short_side = int(rng.choice(augment.short_sides or (config.short_side,)))
     scale = min(short_side / min(frame), (augment.long_side or config.long_side) / max(frame))
     scale *= rng.uniform(*augment.scale_range)
@@ -62,7 +67,9 @@ def random_view(
     if augment.crop:
         size = np.minimum(size, sorted(augment.crop, reverse=frame[0] > frame[1]))
     window = np.where(size < whole * scale - 1, np.rint(size / scale).clip(1, whole), whole)
-    corner = rng.integers(0, whole - window, endpoint=True)
+    corners = [(0, 0), whole] if focus is None else [focus[[3, 2]] - window, focus[[1, 0]]]
+    first, last = np.rint(np.sort(np.array(corners), 0)).clip(0, whole - window).astype(int)
+    corner = rng.integers(first, last, endpoint=True)
     contrast, brightness = rng.uniform(-augment.brightness, augment.brightness, 2)
     flip = bool(rng.random() < augment.flip)
     # The window keeps to whole pixels of the reduced picture, or objects would shift under boxes.

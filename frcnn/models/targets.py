@@ -15,7 +15,7 @@ from frcnn.ops.box_coding import encode
 from frcnn.ops.boxes import harmless, precise, take
 from frcnn.ops.losses import BOX_LOSSES, Beta
 from frcnn.ops.matching import MATCHERS, Overlaps, Threshold
-from frcnn.ops.sampling import balanced_sample
+from frcnn.ops.sampling import balanced_sample, weighted_noise
 from frcnn.structures import IGNORED, NEGATIVE, POSITIVE, GroundTruth, Match, Targets
 
 T = TypeVar("T")
@@ -47,11 +47,17 @@ class TargetLayer:
     ) -> Targets:
         """Draw the balanced sample, and work out targets and weights for it alone."""
         config = self.config
+        if config.balance_objects:
+            rivals = positives_of_same_object(match.gt_index, match.state == POSITIVE, truth)
+            noise = weighted_noise(noise, -rivals.log())
         index, valid = balanced_sample(match.state, noise, config.samples, config.positive_fraction)
         positive = valid & (match.state.gather(1, index) == POSITIVE)
         gt_index = match.gt_index.gather(1, index)
         boxes = harmless(take(candidates, index), valid)
         object_boxes = torch.where(positive[..., None], take(truth.boxes, gt_index), boxes)
+        weights = outside_weights(valid, boxes.dtype)
+        if config.balance_objects:
+            weights = shared_between_objects(weights, gt_index, positive, truth)
         return Targets(
             index=index,
             boxes=boxes,
@@ -59,7 +65,7 @@ class TargetLayer:
             labels=torch.where(positive, truth.labels.gather(1, gt_index) + 1, 0),
             deltas=box_targets(boxes, object_boxes, positive, config),
             inside_weights=inside_weights(positive, config.inside_weight, boxes.dtype),
-            outside_weights=outside_weights(valid, boxes.dtype),
+            outside_weights=weights,
             valid=valid,
         )
 
@@ -100,6 +106,21 @@ def weighted_sum(losses: Tensor, targets: Targets) -> Tensor:
 def sample_counts(targets: Targets, what: str) -> dict[str, Tensor]:
     positives = (targets.labels > 0).sum(1)
     return {f"positive_{what}": positives, f"negative_{what}": targets.valid.sum(1) - positives}
+
+
+def positives_of_same_object(gt_index: Tensor, positive: Tensor, truth: GroundTruth) -> Tensor:
+    """[B, N] how many positives stand for each positive's object; 1 for other candidates."""
+    counts = torch.zeros_like(truth.labels).scatter_add(1, gt_index, positive.long())
+    return torch.where(positive, counts.gather(1, gt_index), 1)
+
+
+def shared_between_objects(
+    weights: Tensor, gt_index: Tensor, positive: Tensor, truth: GroundTruth
+) -> Tensor:
+    """[B, S] the positives' total weight, split equally between the objects they stand for."""
+    shares = positive.to(weights.dtype) / positives_of_same_object(gt_index, positive, truth)
+    objects = shares.sum(1, keepdim=True).clamp(min=1)
+    return torch.where(positive, shares * (weights * positive).sum(1, True) / objects, weights)
 
 
 def objects_without_positive(match: Match, truth: GroundTruth) -> Tensor:

@@ -25,9 +25,14 @@ def _scramble(bits: Tensor) -> Tensor:
     return bits ^ (bits >> 16)
 
 
+def weighted_noise(noise: Tensor, log_weights: Tensor) -> Tensor:
+    """Noise in [0, 1] whose top k is a draw in proportion to the weights (the Gumbel trick)."""
+    return (log_weights - (-noise.log()).log()).sigmoid()
+
+
 def top_slots(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` largest of scores [B, N] and their indices; -inf and 0 where N is too few."""
-    found = torch.sym_min(count, scores.shape[1])
+    found: int = torch.sym_min(count, scores.shape[1])  # type: ignore[assignment]
     values, index = scores.topk(found)
     return F.pad(values, (0, count - found), value=-torch.inf), F.pad(index, (0, count - found))
 

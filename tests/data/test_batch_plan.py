@@ -1,10 +1,11 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from frcnn.config.model import InputConfig
-from frcnn.config.run import RunConfig
+from frcnn.config.run import AugmentConfig, RunConfig
 from frcnn.config.section import parse
 from frcnn.data.batch_plan import TrainingPlan, evaluation_orders
 from frcnn.data.repeat_sampling import epoch_images
@@ -97,8 +98,28 @@ def test_repeat_factors_follow_the_rarest_class():
     # Of 1,000 pictures, 10 show class 1, 160 class 2, and one has class 1 as a crowd alone.
     labels = [0, 1] * 10 + [2] * 160 + [0] * 828 + [1]
     split = labels_only([(9, 9)] * 1000, [2] * 10 + [1] * 989 + [0], labels, [0] * 1008 + [1])
-    times = np.bincount(epoch_images(split, 0.36, seed=0))
+    times = np.bincount(epoch_images(split, AugmentConfig(repeat_threshold=0.36), seed=0))
     assert set(times[:10]) == {6}  # the root of 0.36 / 0.01
     assert set(times[10:170]) == {1, 2} and times[10:170].mean() == pytest.approx(1.5, abs=0.1)
     assert set(times[170:]) == {1}
-    assert epoch_images(split, 0, seed=0).tolist() == [*range(1000)]
+    assert epoch_images(split, AugmentConfig(), seed=0).tolist() == [*range(1000)]
+
+
+def test_a_crowded_picture_is_repeated_by_the_root_of_its_objects():
+    split = labels_only([(9, 9)] * 6, [2, 2, 2, 0, 1, 32])
+    times = np.bincount(epoch_images(split, AugmentConfig(repeat_crowded=True), seed=0))
+    assert times.tolist() == [1, 1, 1, 1, 1, 4]
+
+
+@pytest.mark.parametrize(("focus", "least", "most"), [(0.0, 0, 0.1), (1.0, 0.45, 0.6)])
+def test_a_focused_window_shows_each_class_equally_often(focus, least, most):
+    corners = np.array([[50 + 90 * n, 100] for n in range(9)] + [[900, 900]], float)
+    split = labels_only([(1000, 1000)], [10], [0] * 9 + [1])
+    split = replace(split, boxes=np.hstack([corners, corners + 20]))
+    keys = {"model.input.short_side": 1000, "augment.crop": [64, 64], "augment.focus": focus}
+    plan = plan_of(keys, split)
+    views = [sample.view for step in range(100) for sample in plan.order(step).samples]
+    offsets = corners - np.array([view.corner[::-1] for view in views])[:, None]
+    shown = ((offsets >= 0) & (offsets <= 64 - 20)).all(2)
+    assert least <= shown[:, -1].mean() <= most
+    assert shown.any(1).all() == bool(focus)

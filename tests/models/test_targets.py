@@ -153,6 +153,24 @@ def test_cross_entropy_is_a_mean_over_each_images_own_sample():
     assert_close(losses["roi_class"], torch.full((2,), math.log(layer.out_features)))
 
 
+def test_balanced_objects_share_the_positives_weight_equally():
+    candidates = [slab(100), slab(90), slab(80), FAR, slab(5)]
+    *_, targets = run(candidates, [SQUARE, (*FAR, 1)], balance_objects=True)
+    weights = targets.outside_weights[0, targets.index[targets.valid].argsort()]
+    assert weights.tolist() == pytest.approx([0.4 / 3] * 3 + [0.4, 0.2])
+
+
+@pytest.mark.parametrize(("balance", "share"), [(False, 0.1), (True, 0.5)])
+def test_balanced_objects_are_drawn_equally_often(balance, share):
+    images, settings = 2000, {"samples": 2, "balance_objects": balance}
+    layer = TargetLayer(updated(RpnConfig(), settings), "model.rpn")
+    boxes = torch.tensor([[slab(100)] * 9 + [FAR, slab(5)]] * images).float()
+    truth = truth_of([[SQUARE, (*FAR, 1)]] * images)
+    match = layer.label(boxes, torch.ones(images, 11, dtype=torch.bool), truth)
+    targets = layer.sample(boxes, match, truth, uniform_noise(torch.arange(images), 0, 11))
+    assert (targets.labels == 2).sum() / images == pytest.approx(share, abs=0.03)
+
+
 def test_vgg16_has_16650_anchors_and_the_plain_versions_targets():
     config = parse(RunConfig, Library().recipe({"experiment": "voc07_vgg16"})).model
     with torch.device("meta"):
@@ -217,6 +235,7 @@ CHANGES = {  # for the RPN and for the second stage
     "ignore_overlap": (1.0, 1.0),
     "samples": (64, 8),
     "positive_fraction": (0.01, 0.03),
+    "balance_objects": (True, True),
     "delta_weights": ((2, 2, 2, 2),) * 2,
     "inside_weight": (2.0, 2.0),
     "box_loss": ("giou", "giou"),

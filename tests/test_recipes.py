@@ -8,8 +8,8 @@ from frcnn.cli.compose import Library
 from frcnn.config.run import Request
 from frcnn.config.section import to_flat
 from frcnn.data.sources import Picture, gather
-from frcnn.recipe.fit import Machine
 from frcnn.recipe.resolve import resolve
+from frcnn.recipe.tiers import Machine
 
 RECIPES = (
     "voc07_vgg16",

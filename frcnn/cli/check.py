@@ -47,7 +47,8 @@ def _fitted(root: str, splits: "list[Annotations]") -> dict[str, ModelConfig]:
     from frcnn.data.box_checks import trainable_boxes
     from frcnn.data.selection import subset
     from frcnn.recipe.choices import Choices
-    from frcnn.recipe.fit import Machine, fit
+    from frcnn.recipe.fit import fit
+    from frcnn.recipe.tiers import Machine
 
     if not splits or not len(trainable_boxes(splits[0])[0]):
         return {}

@@ -127,6 +127,7 @@ class RoiConfig(TargetConfig, frozen=True):
 
 class InferenceConfig(Section, frozen=True):
     min_score: Fraction = 0.05  # what is scored; the thresholds for display are separate
+    objectness_share: Fraction = 0.0  # the RPN's part in a score, as an exponent
     nms: Literal["hard", "soft"] = "hard"
     nms_iou: Fraction = 0.5
     max_detections: Slots = 100

@@ -25,8 +25,8 @@ from frcnn.errors import UserError
 from frcnn.fine_tuning import transfer
 from frcnn.model_file import StoredModel
 from frcnn.models.detector import Detector
-from frcnn.recipe.fit import Machine
 from frcnn.recipe.resolve import resolve
+from frcnn.recipe.tiers import Machine
 from frcnn.signals import noting_stop_signals
 from frcnn.torchvision_models import open_model
 

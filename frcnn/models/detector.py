@@ -101,6 +101,8 @@ class Detector(nn.Module):
             view_scores, view_boxes = self.roi_heads(table, moved, sizes * view.scale)
             scores = scores.lerp(view_scores, 1 / count)
             boxes = boxes.lerp(view.undo(view_boxes, sizes), 1 / count)
+        if share := self.config.test.objectness_share:
+            scores = scores ** (1 - share) * proposals.scores[..., None] ** share
         boxes = clip(boxes, sizes).expand(*scores.shape, 4)
         detections = select_detections(scores, boxes, proposals.valid, self.config.test)
         return Stages(first, scores, boxes, detections)

@@ -1,7 +1,6 @@
 """The rules that fit a recipe to the data, the device and the time. docs/fitting.md lists them."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,54 +11,18 @@ from frcnn.recipe.anchors import fit_anchors
 from frcnn.recipe.choices import Choices
 from frcnn.recipe.length import LENGTHS, rate_factor
 from frcnn.recipe.objects import Objects, sample_objects
+from frcnn.recipe.tiers import FULL, SCRATCH, Machine, Tier, choose_tier
 
 SMALL = 0.2  # "small objects" are those at this quantile of size
+LARGEST_WINDOW = 2048
 MOST_ENLARGEMENT = 2.5
-SMALL_WINDOW = 192  # px; on a CPU, many such windows teach more than a few large ones
 FEWEST_FOR_LIVE_NORM = 4  # pictures at once
-BACKBONE_RATES = {"frozen": 0.1, "group": 0.25, "live": 0.35, "sync": 0.35}
 RARE = 0.3  # a class in fewer pictures than this share is repeated
-
-
-@dataclass(frozen=True)
-class Machine:
-    on_gpu: bool
-    cores: int
-    ranks: int = 1
-    fast_bf16: bool = False
-
-
-@dataclass(frozen=True)
-class Tier:
-    """How much model a budget affords."""
-
-    name: str
-    backbone: str
-    channels: int
-    head_width: int
-    small_side: int  # pixels that a small object should span
-    least_side: int  # the short side is never less, unless the pictures are
-    crop_side: int  # larger training pictures are cropped to about this, squared
-    rois: int  # the fewest an image
-    batch: int
-    lr: float
-    epochs: int  # when no length is given...
-    steps: tuple[int, int]  # ...within these bounds
-
-
-SCRATCH = Tier("no download", "resnet10t", 64, 256, 16, 128, 320, 32, 4, 1e-3, 3, (800, 5000))
-QUICK = Tier(
-    "a small budget", "resnet18.tv_in1k", 64, 512, 20, 192, 256, 32, 4, 1e-3, 30, (1000, 20_000)
-)
-MEDIUM = Tier("a CPU", "resnet18.tv_in1k", 96, 512, 28, 256, 320, 32, 4, 1e-3, 30, (1000, 20_000))
-FULL = Tier(
-    "a GPU", "resnet50.a1_in1k", 256, 1024, 32, 640, 1024, 256, 8, 2e-4, 36, (2000, 180_000)
-)
 
 
 def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConfig | None) -> None:
     """Offer a value for each key that the rules have a view on."""
-    tier = _tier(choices, machine, start)
+    tier = choose_tier(choices.config, machine)
     objects = sample_objects(train)
     if start is None:
         _network(choices, tier)
@@ -73,16 +36,6 @@ def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConf
     if start is None:
         _normalisation(choices, tier, machine)
     _optimiser(choices, tier, train, machine, fine_tuning=start is not None)
-
-
-def _tier(choices: Choices, machine: Machine, start: ModelConfig | None) -> Tier:
-    config = choices.config
-    if config.data.root is None and start is None:
-        return SCRATCH
-    minutes = config.train.minutes
-    if machine.on_gpu:
-        return FULL if minutes is None or minutes >= 2 else MEDIUM
-    return QUICK if minutes is not None and minutes * machine.cores < 8 else MEDIUM
 
 
 def _network(choices: Choices, tier: Tier) -> None:
@@ -110,6 +63,7 @@ def _network(choices: Choices, tier: Tier) -> None:
             "model.roi.box_loss_weight": 1.5,
             "model.roi.iou_aware_scores": True,
             "model.roi.class_specific_boxes": False,
+            "model.test.objectness_share": 0.3,
         },
         "Heads and losses that learn quickly",
     )
@@ -142,12 +96,12 @@ def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     model = choices.config.model
     if model.neck.kind != "fpn":
         return
-    sides = objects.sides(model.input)
-    small, large = np.quantile(sides.min(1), SMALL), np.quantile(sides.max(1), 0.98)
+    small = np.quantile(objects.sides(model.input).min(1), SMALL)
+    large = objects.large_side(model.input)
     finest = 4 if small < 14 or (tier is FULL and small < 64) else 8
     coarsest = 16 if large < 192 and tier is not FULL else 32
     strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
-    extra = int(large > 448)
+    extra = int(large > 384)
     if "model.anchors.sizes" in choices.given:
         strides = list(choices.given.get("model.backbone.strides", strides))
         if len(model.anchors.sizes) != len(strides) + extra:
@@ -176,14 +130,12 @@ def _windows(
     """Nothing that can change a label's meaning: no hue shifts, and no upside-down pictures."""
     model = choices.config.model
     choices.offer(
-        {"augment.scale_range": [0.8, 1.25], "augment.brightness": 0.2}, "Varied scale and light"
+        {"augment.scale_range": [0.6, 1.4], "augment.brightness": 0.2}, "Varied scale and light"
     )
     short, long = sorted(model.input.resized(*np.median(np.sort(train.sizes, 1), 0).tolist()))
     window, focus = [_multiple_of_32(long), _multiple_of_32(short)], 0.0
-    if short * long > tier.crop_side**2:
-        large = float(np.quantile(objects.sides(model.input).max(1), 0.9))
-        side = max(tier.crop_side if tier is FULL else SMALL_WINDOW, 1.5 * large)
-        side = min(side, 2 * tier.crop_side)
+    if short * long > tier.whole_side**2:
+        side = min(max(tier.window_side, objects.large_side(model.input)), LARGEST_WINDOW)
         window, focus = [_multiple_of_32(min(side, limit)) for limit in (long, short)], 0.9
     if model.rpn.border_margin is None:  # in a window, too few anchors would lie inside
         choices.offer(
@@ -192,7 +144,7 @@ def _windows(
             + ", mostly put on objects, since the pictures are large" * bool(focus),
         )
     pixels = math.prod(choices.config.augment.crop or (long, short))
-    batch = tier.batch * (2 if tier is not FULL and pixels <= tier.crop_side**2 / 2 else 1)
+    batch = tier.batch * (2 if tier is not FULL and pixels <= tier.whole_side**2 / 2 else 1)
     choices.offer(
         {"train.batch_size": max(batch, machine.ranks)},
         "Small batches give more updates in the same time",
@@ -231,17 +183,19 @@ def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
     usual, most = float(counts.mean()), int(counts.max())
     config = choices.config
     whole = config.model.input.short_side * config.model.input.long_side
-    shown = usual * min(1.0, math.prod(config.augment.crop or (whole,)) / whole)
-    rois = min(1024, max(tier.rois, 16 * math.ceil(shown * 4.5 / 16)))
-    proposals = max(3 * tier.rois, 100 * math.ceil(most * 3 / 100))
+    share = min(1.0, math.prod(config.augment.crop or (whole,)) / whole)
+    rois = min(1024, max(tier.rois, 16 * math.ceil(usual * share * 7 / 16)))
+    proposals = max(300, 3 * tier.rois, 100 * math.ceil(most * 3 / 100))
+    # The second stage must meet in training proposals as poor as those that it is tested on.
+    in_training = max(200, 3 * rois, 50 * math.ceil(proposals * share / 50))
     choices.offer(
         {
             "model.roi.samples": rois,
-            "model.roi.positive_fraction": 0.5,
+            "model.roi.positive_fraction": 0.35,
             "model.rpn.samples": max(128, min(256, 2 * rois), rois),
-            "model.rpn.train_pre_nms": 4 * rois,
-            "model.rpn.train_top_n": 3 * rois,
-            "model.rpn.test_pre_nms": 2 * proposals,
+            "model.rpn.train_pre_nms": 3 * in_training,
+            "model.rpn.train_top_n": in_training,
+            "model.rpn.test_pre_nms": 3 * proposals,
             "model.rpn.test_top_n": proposals,
             "model.test.max_detections": 100 * math.ceil(most / 100),
             "model.test.min_score": 0.01,
@@ -255,21 +209,22 @@ def _optimiser(
 ) -> None:
     choices.offer({"optim.name": "adamw"}, "Short runs learn faster than under SGD")
     config = choices.config
-    name, batch = config.optim.name, config.train.batch_size
+    name, batch, backbone = config.optim.name, config.train.batch_size, config.model.backbone
+    # With frozen statistics, nothing takes up a change in the scale of a layer's output.
+    backbone_factor = (0.1 if backbone.norm == "frozen" else 0.25) if backbone.pretrained else 1.0
     rate = (tier.lr if name == "adamw" else 0.00125 * tier.batch) * rate_factor(
         name, batch / tier.batch
     )
     choices.offer(
         {
             "optim.lr": float(f"{rate / (4 if fine_tuning else 1):.3g}"),
-            "optim.backbone_lr_factor": BACKBONE_RATES[config.model.backbone.norm]
-            if config.model.backbone.pretrained
-            else 1.0,
+            "optim.backbone_lr_factor": backbone_factor,
             "optim.weight_decay": 0.05 if name == "adamw" else 1e-4,
             "optim.decay_biases": False,
             "optim.schedule": "cosine",
             "optim.warmup_steps": 50 if tier is not FULL else 250,
             "optim.clip_norm": 10.0,
+            "optim.ema": 0.998,
         },
         f"A rate for {name} at batch {batch}" + ", lowered for trained weights" * fine_tuning,
     )

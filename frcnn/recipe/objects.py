@@ -10,6 +10,7 @@ from frcnn.config.model import InputConfig, ModelConfig
 from frcnn.data.coverage import Floats, best_anchor_iou, resize_factors
 
 SAMPLE = 4000
+LARGE = 0.9  # a quantile of size
 GOOD_ANCHOR_IOU = 0.5
 
 
@@ -17,11 +18,18 @@ GOOD_ANCHOR_IOU = 0.5
 class Objects:
     boxes: Floats  # [M, 4] clipped, each with an area
     frames: NDArray[np.int64]  # [M, 2] height and width of their pictures
+    labels: NDArray[np.int64]
 
     def sides(self, config: InputConfig | None = None) -> Floats:
         """[M, 2] width and height, in the original picture or after resizing."""
         sides = self.boxes[:, 2:] - self.boxes[:, :2]
         return sides * resize_factors(self.frames, config)[:, None] if config else sides
+
+    def large_side(self, config: InputConfig) -> float:
+        """The long side of large objects after resizing. No whole class may count as an outlier."""
+        sides = self.sides(config).max(1)
+        typical = (np.median(sides[self.labels == label]) for label in np.unique(self.labels))
+        return float(max(np.quantile(sides, LARGE), *typical))
 
     def share_with_good_anchor(self, config: ModelConfig) -> float:
         return float((best_anchor_iou(self.boxes, self.frames, config) >= GOOD_ANCHOR_IOU).mean())
@@ -35,4 +43,4 @@ def sample_objects(split: Annotations) -> Objects:
     labels = split.labels[usable]
     weights = np.bincount(labels)[labels] ** -0.5
     drawn = np.random.default_rng(0).choice(usable, SAMPLE, p=weights / weights.sum())
-    return Objects(boxes[drawn], frames[drawn])
+    return Objects(boxes[drawn], frames[drawn], split.labels[drawn])

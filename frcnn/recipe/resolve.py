@@ -10,8 +10,9 @@ from frcnn.config.section import Tree, to_flat, updated
 from frcnn.data.repeat_sampling import epoch_images
 from frcnn.recipe.choices import Choices
 from frcnn.recipe.density import room_for_objects
-from frcnn.recipe.fit import Machine, fit
+from frcnn.recipe.fit import fit
 from frcnn.recipe.length import rescaled_for_batch, warmup_for, with_one_length
+from frcnn.recipe.tiers import Machine
 
 USUAL_EPOCHS = 12
 # What `init` brings: all that its weights depend on. The other keys say how to train and test.

@@ -108,3 +108,13 @@ def test_multi_scale_testing_answers_in_the_pictures_own_pixels():
     )
     assert not torch.equal(single.scores, several.scores)
     assert_close(several.boxes, single.boxes, rtol=0, atol=0.5)  # an untrained head barely moves
+
+
+@torch.no_grad()
+def test_an_objectness_share_of_a_half_gives_the_geometric_mean():
+    images = batch_of()[0]
+    plain, mixed = (
+        opinionated(detector_of({"test.objectness_share": share})).eval().stages(images)
+        for share in (0.0, 0.5)
+    )
+    assert_close(mixed.scores.square(), plain.scores * plain.first.proposals.scores[..., None])

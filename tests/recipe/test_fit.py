@@ -11,8 +11,8 @@ from torchvision.ops import box_iou
 from frcnn.cli.compose import Library
 from frcnn.config.run import Request
 from frcnn.config.section import to_flat, updated
-from frcnn.recipe.fit import Machine
 from frcnn.recipe.resolve import resolve
+from frcnn.recipe.tiers import Machine
 from tests.data.scenes import labels_only
 from tests.reference import targets as plain
 
@@ -64,6 +64,15 @@ def test_small_objects_get_larger_pictures_seen_through_windows():
     assert tiny.model.strides[-1] < large.model.strides[-1]
 
 
+def test_one_large_object_among_hundreds_of_small_ones_fits_the_window():
+    split = split_of(**HARD["dense"])
+    split.labels[:] = 0
+    split.boxes[::300], split.labels[::300] = (100, 100, 400, 400), 1
+    config = fitted(split)
+    assert min(config.augment.crop) >= 300 * config.model.input.scale(480, 640) - 16
+    assert config.model.strides[-1] >= 32
+
+
 def test_a_dense_set_has_room_for_all_its_objects():
     model = fitted(split_of(**HARD["dense"])).model
     assert model.test.max_detections >= 300 and model.rpn.test_top_n >= 600
@@ -78,10 +87,11 @@ def test_a_rare_class_is_repeated():
 
 
 def test_the_network_grows_with_the_device_and_the_time():
-    brief, usual = fitted(typed={"train.minutes": 1.0}), fitted()
+    brief, long = (fitted(typed={"train.minutes": minutes}).model for minutes in (1.0, 30.0))
     full = fitted(machine=GPU).model
-    assert brief.model.neck.channels < usual.model.neck.channels < full.neck.channels == 256
-    assert full.backbone.name.startswith("resnet50") and full.roi.width == 1024
+    names = [model.backbone.name[:8] for model in (brief, long, full)]
+    assert names == ["resnet18", "resnet34", "resnet50"]
+    assert (full.neck.channels, full.roi.width) == (256, 1024)
 
 
 def test_statistics_stay_frozen_where_a_batch_is_split_or_tiny():

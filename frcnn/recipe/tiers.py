@@ -1,0 +1,71 @@
+"""How much model a machine and a time budget afford."""
+
+from dataclasses import dataclass, replace
+
+from frcnn.config.run import RunConfig
+
+CORE_MINUTES_FOR_DEEPER = 16
+GPU_MINUTES_FOR_FULL = 2
+
+
+@dataclass(frozen=True)
+class Machine:
+    on_gpu: bool
+    cores: int
+    ranks: int = 1
+    fast_bf16: bool = False
+
+
+@dataclass(frozen=True)
+class Tier:
+    name: str
+    backbone: str
+    channels: int = 96
+    head_width: int = 512
+    small_side: int = 32  # pixels that a small object should span
+    least_side: int = 192  # the short side is never less, unless the pictures are tiny
+    whole_side: int = 320  # pictures of more than this, squared, are trained on in windows...
+    window_side: int = 160  # ...of this side, or that of the large objects
+    rois: int = 48  # the fewest an image
+    batch: int = 4
+    lr: float = 1e-3
+    epochs: int = 30  # when no length is given...
+    steps: tuple[int, int] = (1000, 20_000)  # ...within these bounds
+
+
+LIGHT = Tier("a small budget", "resnet18.tv_in1k")
+DEEPER = replace(LIGHT, name="a longer run on a CPU", backbone="resnet34.tv_in1k")
+FULL = Tier(
+    "a GPU",
+    "resnet50.a1_in1k",
+    channels=256,
+    head_width=1024,
+    least_side=640,
+    whole_side=1024,
+    window_side=1024,
+    rois=256,
+    batch=8,
+    lr=2e-4,
+    epochs=36,
+    steps=(2000, 180_000),
+)
+SCRATCH = Tier(
+    "generated shapes",
+    "resnet10t",
+    channels=64,
+    head_width=256,
+    small_side=16,
+    least_side=128,
+    rois=32,
+    epochs=2,
+    steps=(700, 5000),
+)
+
+
+def choose_tier(config: RunConfig, machine: Machine) -> Tier:
+    minutes = config.train.minutes
+    if config.data.root is None and config.init is None:
+        return SCRATCH
+    if machine.on_gpu:
+        return FULL if minutes is None or minutes >= GPU_MINUTES_FOR_FULL else LIGHT
+    return DEEPER if minutes and minutes * machine.cores >= CORE_MINUTES_FOR_DEEPER else LIGHT

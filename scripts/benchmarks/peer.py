@@ -56,8 +56,9 @@ def as_input(picture: Any) -> Tensor:
     return to_dtype(to_image(picture), scale=True)
 
 
-def training(backbone: str, work: Workload, device: str) -> Job:
-    step = stepper(build(backbone, *work.pixels.shape[1:3]), device)
+def training(backbone: str, work: Workload, device: str, channels_last: bool = False) -> Job:
+    model = build(backbone, *work.pixels.shape[1:3])
+    step = stepper(model.to(memory_format=torch.channels_last) if channels_last else model, device)
     pictures = [as_input(picture) for picture in work.pixels]
     targets = [
         {"boxes": torch.from_numpy(boxes), "labels": torch.from_numpy(labels + 1)}

@@ -16,7 +16,8 @@ CHANGES = {
     "seed": "seed=1",
     "statistics": "model.backbone.norm=frozen",
     "optimiser": "optim.name=sgd optim.backbone_lr_factor=1",
-    "anchors": "model.anchors.sizes=[[64],[128]] model.anchors.ratios=[0.5,1,2]",
+    "anchors": "model.backbone.strides=[8,16] model.neck.extra_levels=0 "
+    "model.anchors.sizes=[[64],[128]] model.anchors.ratios=[0.5,1,2]",
     "balance": "model.rpn.balance_objects=false model.roi.balance_objects=false",
     "positives": "model.rpn.positive_iou=0.7",
     "scores": "model.roi.iou_aware_scores=false model.test.objectness_share=0",

@@ -94,7 +94,9 @@ def _usual_training(dataset: Dataset, val_name: str | None) -> str:
             raise UserError(f"{listed(found, 20, ' or ')} may be the training split; {remedy}.")
         if found:
             return found[0]
-    raise UserError(f"The data has no train split; set data.train to one of {listed(names, 20)}.")
+    besides = f" besides data.val={val_name}" if val_name else ""
+    remedy = f"set data.train to one of {listed(names, 20)}"
+    raise UserError(f"The data has no train split{besides}; {remedy}.")
 
 
 def _usual_validation(dataset: Dataset) -> str | None:

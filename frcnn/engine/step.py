@@ -16,14 +16,12 @@ from frcnn.engine.optimiser import Optimiser
 from frcnn.errors import UserError
 from frcnn.models.detector import Detector
 from frcnn.models.norms import Norm
+from frcnn.recipe.tiers import cpu_images_at_once
 from frcnn.structures import GroundTruth, Images
 
 log = logging.getLogger(__name__)
 
 LOSSES = ("rpn_class", "rpn_box", "roi_class", "roi_box")
-# A process that runs out of main memory is killed, not told, so on a CPU the limit is a rule.
-CPU_PIXELS_AT_ONCE, CPU_ROIS_AT_ONCE = 2_400_000, 2048
-CPU_PIXELS_FOR_FULL_SPEED = 600_000  # more at once only costs memory, unless statistics need it
 
 
 class StepResult(NamedTuple):
@@ -122,8 +120,7 @@ class TrainingStep:
         if self.micro_batch or self.ranks.device.type != "cpu":
             return min(images, self.micro_batch or images)
         rois = self.config.model.roi.samples
-        pixels = CPU_PIXELS_AT_ONCE if self.statistics else CPU_PIXELS_FOR_FULL_SPEED
-        return max(1, min(images, pixels // (height * width), CPU_ROIS_AT_ONCE // rois))
+        return min(images, cpu_images_at_once(height * width, rois, bool(self.statistics)))
 
     def _halve_micro_batch(self, batch: Batch) -> None:
         size = self._images_at_once(batch)

@@ -1,5 +1,7 @@
 """Anchors fitted to the boxes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from frcnn.config.model import ModelConfig
@@ -12,15 +14,21 @@ ENOUGH = 0.97  # the share of objects that should have a good anchor
 SHAPES = ((1, 3), (2, 3), (2, 5), (3, 5), (3, 7))  # sizes a level and ratios, cheapest first
 
 
-def fit_anchors(objects: Objects, config: ModelConfig) -> tuple[Tree, float]:
-    """The fewest shapes that give enough objects a good anchor, and the share that has one."""
+def fit_anchors(
+    objects: Objects, config: ModelConfig, shapes: Sequence[tuple[int, int]], free: list[str]
+) -> tuple[Tree, float]:
+    """The fewest shapes that give enough objects a good anchor, and the share that has one.
+
+    `free` names which of "sizes" and "ratios" may change.
+    """
     sides = objects.sides(config.input)
     trials = []
-    for sizes, ratios in SHAPES:
-        keys = {
-            "anchors.sizes": _sizes(sides, config.strides, sizes),
-            "anchors.ratios": _centres(sides[:, 1] / sides[:, 0], ratios),
+    for sizes, ratios in shapes:
+        fitted = {
+            "sizes": _sizes(sides, config.strides, sizes),
+            "ratios": _centres(sides[:, 1] / sides[:, 0], ratios),
         }
+        keys = {f"anchors.{key}": fitted[key] for key in free}
         trials.append((keys, objects.share_with_good_anchor(updated(config, keys))))
     # Objects too small for the finest map stay uncovered however many shapes there are.
     wanted = min(ENOUGH, max(share for _, share in trials) - 0.01)

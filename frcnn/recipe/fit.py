@@ -1,22 +1,27 @@
 """The rules that fit a recipe to the data, the device and the time. docs/fitting.md lists them."""
 
+import logging
 import math
 
 import numpy as np
 
 from frcnn.annotations import Annotations
-from frcnn.config.model import ModelConfig
+from frcnn.config.model import InputConfig, ModelConfig
 from frcnn.data.repeat_sampling import class_shares
-from frcnn.recipe.anchors import fit_anchors
+from frcnn.recipe.anchors import SHAPES, fit_anchors
 from frcnn.recipe.choices import Choices
 from frcnn.recipe.length import LENGTHS, rate_factor
 from frcnn.recipe.objects import Objects, sample_objects
-from frcnn.recipe.tiers import FULL, SCRATCH, Machine, Tier, choose_tier
+from frcnn.recipe.tiers import FULL, SCRATCH, Machine, Tier, choose_tier, cpu_images_at_once
+
+log = logging.getLogger(__name__)
 
 SMALL = 0.2  # "small objects" are those at this quantile of size
 LARGEST_WINDOW = 2048
 MOST_ENLARGEMENT = 2.5
-FEWEST_FOR_LIVE_NORM = 4  # pictures at once
+LIVE_NORM_BATCH = 4  # the fewest pictures at once that give usable statistics
+POOR_COVERAGE = 0.8  # of objects with a good anchor
+MANY_OBJECTS = 2000  # a backbone that learns quickly from fewer forgets what it knew
 RARE = 0.3  # a class in fewer pictures than this share is repeated
 
 
@@ -29,7 +34,7 @@ def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConf
     _picture_size(choices, tier, objects, start)
     if start is None:
         _pyramid(choices, tier, objects)
-        _anchors(choices, objects)
+    _anchors(choices, objects, start)
     _windows(choices, tier, train, objects, machine)
     _repeats(choices, train)
     _counts(choices, tier, train)
@@ -76,16 +81,23 @@ def _picture_size(
     short_sides, long_sides = np.sort(objects.frames, 1).T
     usual_side = float(np.median(short_sides))
     small = float(np.quantile(objects.sides().min(1) / short_sides, SMALL))
-    side = min(max(tier.small_side / small, tier.least_side), MOST_ENLARGEMENT * usual_side)
+    large = objects.large_side(InputConfig(1024, 16384)) / 1024
+    wanted = tier.small_side / small
+    # Windows must hold the large objects, so where both kinds occur the small ones give way.
+    side = min(wanted, max(wanted / 2, 1.25 * tier.whole_side / large))
+    side = min(max(side, tier.least_side), MOST_ENLARGEMENT * usual_side)
     elongation = float(np.quantile(long_sides / short_sides, 0.9))
     side = _multiple_of_32(min(side, 4096 / math.sqrt(elongation)))
-    if start and 1 / 1.5 <= start.input.short_side / side <= 1.5:
-        return  # near enough, and the weights know this size
-    choices.offer(
-        {"model.input.short_side": side},
-        f"Small objects are {small * usual_side:.0f} px across, and become {small * side:.0f}",
-    )
+    if trained_at := choices.config.augment.short_sides:
+        choices.offer({"model.input.short_side": max(trained_at)}, "The largest training size")
+    elif not (start and 1 / 1.5 <= start.input.short_side / side <= 1.5):
+        choices.offer(
+            {"model.input.short_side": side},
+            f"Small objects are {small * usual_side:.0f} px across, and become {small * side:.0f}",
+        )
     side = choices.config.model.input.short_side
+    if start and side == start.input.short_side:
+        return  # the weights know this size
     choices.offer(
         {"model.input.long_side": min(16384, 32 * math.ceil(side * elongation / 32))},
         f"Nine pictures in ten are at most {elongation:.2f} times as long as they are wide",
@@ -116,12 +128,26 @@ def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     )
 
 
-def _anchors(choices: Choices, objects: Objects) -> None:
-    keys, share = fit_anchors(objects, choices.config.model)
+def _anchors(choices: Choices, objects: Objects, start: ModelConfig | None) -> None:
+    model = choices.config.model
+    if "model.anchors.sizes" in choices.given:
+        model.check()
+    if start and objects.share_with_good_anchor(model) >= POOR_COVERAGE:
+        return  # the weights know these anchors
+    # A trained RPN has one output for each shape, so their number must stay.
+    shapes = [(len(model.anchors.sizes[0]), len(model.anchors.ratios))] if start else SHAPES
+    free = [key for key in ("sizes", "ratios") if f"model.anchors.{key}" not in choices.given]
+    keys, share = fit_anchors(objects, model, shapes, free)
     choices.offer(
         {f"model.{key}": value for key, value in keys.items()},
         f"Anchors that fit {share:.0%} of the objects at IoU 0.5 or better",
     )
+    if share < POOR_COVERAGE and not choices.quiet:
+        log.warning(
+            "Only %.0f%% of the objects have a good anchor. See model.anchors.sizes, "
+            "model.backbone.strides and model.input.short_side.",
+            100 * share,
+        )
 
 
 def _windows(
@@ -166,13 +192,16 @@ def _repeats(choices: Choices, train: Annotations) -> None:
 
 def _normalisation(choices: Choices, tier: Tier, machine: Machine) -> None:
     config = choices.config
-    at_once = min(config.train.batch_size, config.train.micro_batch or config.train.batch_size)
-    if not config.model.backbone.pretrained:
+    backbone, size, batch = config.model.backbone, config.model.input, config.train.batch_size
+    pixels = math.prod(config.augment.crop or (size.short_side, size.long_side))
+    fits = batch if machine.on_gpu else cpu_images_at_once(pixels, config.model.roi.samples, True)
+    enough = machine.ranks == 1 and min(batch, config.train.micro_batch or fits) >= LIVE_NORM_BATCH
+    if not backbone.pretrained:
         choices.offer(
             {"model.backbone.norm": "group", "model.backbone.frozen_stride": 0},
             "Random weights have nothing worth freezing",
         )
-    elif tier is not FULL and machine.ranks == 1 and at_once >= FEWEST_FOR_LIVE_NORM:
+    elif enough and tier is not FULL and "resnet" in backbone.name:
         choices.offer(
             {"model.backbone.norm": "live"}, "Live batch statistics let a backbone adapt faster"
         )
@@ -185,9 +214,12 @@ def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
     whole = config.model.input.short_side * config.model.input.long_side
     share = min(1.0, math.prod(config.augment.crop or (whole,)) / whole)
     rois = min(1024, max(tier.rois, 16 * math.ceil(usual * share * 7 / 16)))
+    rois = choices.given.get("model.roi.samples", rois)
     proposals = max(300, 3 * tier.rois, 100 * math.ceil(most * 3 / 100))
+    proposals = choices.given.get("model.rpn.test_top_n", proposals)
     # The second stage must meet in training proposals as poor as those that it is tested on.
     in_training = max(200, 3 * rois, 50 * math.ceil(proposals * share / 50))
+    in_training = choices.given.get("model.rpn.train_top_n", in_training)
     choices.offer(
         {
             "model.roi.samples": rois,
@@ -211,14 +243,16 @@ def _optimiser(
     config = choices.config
     name, batch, backbone = config.optim.name, config.train.batch_size, config.model.backbone
     # With frozen statistics, nothing takes up a change in the scale of a layer's output.
-    backbone_factor = (0.1 if backbone.norm == "frozen" else 0.25) if backbone.pretrained else 1.0
+    most = 0.1 if backbone.norm == "frozen" else 0.25
+    backbone_factor = min(most, max(0.05, 0.25 * math.sqrt(len(train.boxes) / MANY_OBJECTS)))
+    trained_head = fine_tuning or (backbone.pretrained and config.model.roi.head == "backbone")
     rate = (tier.lr if name == "adamw" else 0.00125 * tier.batch) * rate_factor(
         name, batch / tier.batch
     )
     choices.offer(
         {
-            "optim.lr": float(f"{rate / (4 if fine_tuning else 1):.3g}"),
-            "optim.backbone_lr_factor": backbone_factor,
+            "optim.lr": float(f"{rate / (4 if trained_head else 1):.3g}"),
+            "optim.backbone_lr_factor": round(backbone_factor, 2) if backbone.pretrained else 1.0,
             "optim.weight_decay": 0.05 if name == "adamw" else 1e-4,
             "optim.decay_biases": False,
             "optim.schedule": "cosine",
@@ -226,11 +260,11 @@ def _optimiser(
             "optim.clip_norm": 10.0,
             "optim.ema": 0.998,
         },
-        f"A rate for {name} at batch {batch}" + ", lowered for trained weights" * fine_tuning,
+        f"A rate for {name} at batch {batch}" + ", lowered for trained weights" * trained_head,
     )
     if not any(key in choices.given for key in LENGTHS):
-        fewest, most = (tier.batch * steps for steps in tier.steps)
-        pictures = min(max(tier.epochs * len(train), fewest), most)
+        shortest, longest = (tier.batch * steps for steps in tier.steps)
+        pictures = min(max(tier.epochs * len(train), shortest), longest)
         choices.offer(
             {"train.steps": math.ceil(pictures / batch)},
             f"No length was given: {pictures / len(train):.0f} passes over {len(train)} pictures",

@@ -60,5 +60,13 @@ def warmup_for(request: Request, config: RunConfig, steps: int, steps_per_epoch:
     return round(min(warmup, MOST_WARMUP * meant) * min(1, steps / meant))
 
 
+def hold_for(request: Request, config: RunConfig, steps: int) -> int:
+    """The steps before the rate falls, in proportion to the recipe's length."""
+    if "optim.hold_steps" in request.typed or not request.recipe.get("train.steps"):
+        return config.optim.hold_steps
+    meant = math.ceil(request.recipe["train.steps"] / _batch_ratio(request, config))
+    return round(config.optim.hold_steps * steps / meant)
+
+
 def _batch_ratio(request: Request, config: RunConfig) -> float:
     return config.train.batch_size / request.recipe.get("train.batch_size", config.train.batch_size)

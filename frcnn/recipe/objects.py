@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from frcnn.annotations import Annotations
 from frcnn.config.model import InputConfig, ModelConfig
 from frcnn.data.coverage import Floats, best_anchor_iou, resize_factors
+from frcnn.errors import UserError
 
 SAMPLE = 4000
+FEWEST_OF_A_CLASS = 10  # fewer may be stray labels
 LARGE = 0.9  # a quantile of size
 GOOD_ANCHOR_IOU = 0.5
 
@@ -28,8 +30,10 @@ class Objects:
     def large_side(self, config: InputConfig) -> float:
         """The long side of large objects after resizing. No whole class may count as an outlier."""
         sides = self.sides(config).max(1)
-        typical = (np.median(sides[self.labels == label]) for label in np.unique(self.labels))
-        return float(max(np.quantile(sides, LARGE), *typical))
+        distinct = np.unique(np.column_stack([self.labels, self.boxes]), axis=0)[:, 0].astype(int)
+        learnable = np.flatnonzero(np.bincount(distinct) >= FEWEST_OF_A_CLASS)
+        typical = [np.median(sides[self.labels == label]) for label in learnable]
+        return float(max([np.quantile(sides, LARGE), *typical]))
 
     def share_with_good_anchor(self, config: ModelConfig) -> float:
         return float((best_anchor_iou(self.boxes, self.frames, config) >= GOOD_ANCHOR_IOU).mean())
@@ -40,6 +44,10 @@ def sample_objects(split: Annotations) -> Objects:
     frames = split.sizes[split.image_index]
     boxes = split.boxes.clip(0, np.tile(frames[:, ::-1], 2))
     usable = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1) & ~split.ignore)
+    if not len(usable):
+        raise UserError(
+            f"No box of the {split.name} split lies within its picture; see `frcnn check`."
+        )
     labels = split.labels[usable]
     weights = np.bincount(labels)[labels] ** -0.5
     drawn = np.random.default_rng(0).choice(usable, SAMPLE, p=weights / weights.sum())

@@ -11,7 +11,7 @@ from frcnn.data.repeat_sampling import epoch_images
 from frcnn.recipe.choices import Choices
 from frcnn.recipe.density import room_for_objects
 from frcnn.recipe.fit import fit
-from frcnn.recipe.length import rescaled_for_batch, warmup_for, with_one_length
+from frcnn.recipe.length import hold_for, rescaled_for_batch, warmup_for, with_one_length
 from frcnn.recipe.tiers import Machine
 
 USUAL_EPOCHS = 12
@@ -23,6 +23,7 @@ _ARCHITECTURE = (
     *("roi.convs", "roi.norm", "roi.layers", "roi.width", "roi.class_specific_boxes"),
     *("roi.cascade_ious", "backbone.norm"),
 )
+_REFITTED = {"model.anchors.sizes", "model.anchors.ratios"}  # if they miss the new objects
 
 
 def resolve(
@@ -45,8 +46,11 @@ def resolve(
         if key.removeprefix("model.").startswith(_ARCHITECTURE) and key not in firm
     }
     choices = Choices(with_one_length(request) | architecture)
-    choices.chosen |= brought
+    if request.recipe.get("fit", True):  # an experiment means its defaults too
+        choices.chosen |= brought
     if choices.config.fit:
+        for key in _REFITTED & architecture.keys():
+            choices.chosen[key] = choices.given.pop(key)
         fit(choices, train, machine, start)
     if val is not None:
         _make_room(choices, val)
@@ -68,7 +72,8 @@ def _in_steps(request: Request, config: RunConfig, train: Annotations) -> Tree:
     per_epoch = math.ceil(images / config.train.batch_size)
     steps = config.train.steps or math.ceil((config.train.epochs or USUAL_EPOCHS) * per_epoch)
     warmup = warmup_for(request, config, steps, per_epoch)
-    return {"train.steps": steps, "train.epochs": None, "optim.warmup_steps": warmup}
+    changes = {"train.steps": steps, "train.epochs": None, "optim.warmup_steps": warmup}
+    return changes | {"optim.hold_steps": hold_for(request, config, steps)}
 
 
 def _for_rerun(config: RunConfig) -> Tree:

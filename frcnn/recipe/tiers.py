@@ -6,6 +6,9 @@ from frcnn.config.run import RunConfig
 
 CORE_MINUTES_FOR_DEEPER = 16
 GPU_MINUTES_FOR_FULL = 2
+# A process that runs out of main memory is killed, not told, so on a CPU the limit is a rule.
+CPU_PIXELS_AT_ONCE, CPU_ROIS_AT_ONCE = 2_400_000, 2048
+CPU_PIXELS_FOR_FULL_SPEED = 600_000  # more at once only costs memory, unless statistics need it
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,8 @@ def choose_tier(config: RunConfig, machine: Machine) -> Tier:
     if machine.on_gpu:
         return FULL if minutes is None or minutes >= GPU_MINUTES_FOR_FULL else LIGHT
     return DEEPER if minutes and minutes * machine.cores >= CORE_MINUTES_FOR_DEEPER else LIGHT
+
+
+def cpu_images_at_once(pixels: int, rois: int, batch_statistics: bool) -> int:
+    most_pixels = CPU_PIXELS_AT_ONCE if batch_statistics else CPU_PIXELS_FOR_FULL_SPEED
+    return max(1, min(most_pixels // pixels, CPU_ROIS_AT_ONCE // rois))

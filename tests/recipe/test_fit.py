@@ -11,6 +11,8 @@ from torchvision.ops import box_iou
 from frcnn.cli.compose import Library
 from frcnn.config.run import Request
 from frcnn.config.section import to_flat, updated
+from frcnn.errors import UserError
+from frcnn.recipe.objects import sample_objects
 from frcnn.recipe.resolve import resolve
 from frcnn.recipe.tiers import Machine
 from tests.data.scenes import labels_only
@@ -38,7 +40,7 @@ HARD = {
     "tiny": {"frame": (768, 1024), "sizes": (8, 8)},
     "thin": {"sizes": (35, 70), "elongation": 10},
     "dense": {"count": 300, "sizes": (14, 26)},
-    "large": {"count": 1, "sizes": (200, 450)},
+    "large": {"count": 1, "sizes": (200, 450), "elongation": 1.5},
 }
 
 
@@ -67,16 +69,25 @@ def test_small_objects_get_larger_pictures_seen_through_windows():
 def test_one_large_object_among_hundreds_of_small_ones_fits_the_window():
     split = split_of(**HARD["dense"])
     split.labels[:] = 0
-    split.boxes[::300], split.labels[::300] = (100, 100, 400, 400), 1
+    split.boxes[0], split.labels[0] = (0, 0, 640, 480), 2  # a stray label
+    assert fitted(split).augment.crop == (160, 160)
+    split.boxes[1::300] = np.arange(40)[:, None] + (100, 100, 400, 400)
+    split.labels[1::300] = 1
     config = fitted(split)
     assert min(config.augment.crop) >= 300 * config.model.input.scale(480, 640) - 16
     assert config.model.strides[-1] >= 32
 
 
+def test_small_objects_yield_half_their_size_to_large_ones_beside_them():
+    config = fitted(split_of(sizes=(8, 480)))
+    assert config.model.input.short_side < 640 and max(config.augment.crop) <= 416
+
+
 def test_a_dense_set_has_room_for_all_its_objects():
     model = fitted(split_of(**HARD["dense"])).model
     assert model.test.max_detections >= 300 and model.rpn.test_top_n >= 600
-    assert model.roi.samples > fitted().model.roi.samples
+    whole = fitted(split_of(**HARD["dense"]), {"augment.crop": [2000, 2000]})
+    assert whole.model.roi.samples >= 900 > model.roi.samples
 
 
 def test_a_rare_class_is_repeated():
@@ -97,6 +108,7 @@ def test_the_network_grows_with_the_device_and_the_time():
 def test_statistics_stay_frozen_where_a_batch_is_split_or_tiny():
     assert fitted().model.backbone.norm == "live"
     assert fitted(machine=replace(CPU, ranks=2)).model.backbone.norm == "frozen"
+    assert fitted(typed={"augment.crop": [1024, 1024]}).model.backbone.norm == "frozen"
     for key in ("train.batch_size", "train.micro_batch"):
         assert fitted(typed={key: 1}).model.backbone.norm == "frozen"
 
@@ -136,9 +148,49 @@ def test_a_stored_config_chooses_nothing_again():
 
 
 def test_init_brings_its_architecture():
-    start = updated(fitted(split_of(**HARD["large"])).model, {"neck.channels": 40})
-    model = fitted(typed={"init": "model"}, start=start).model
+    start = updated(fitted().model, {"neck.channels": 40})
+    model = fitted(split_of(seed=1), {"init": "model"}, start=start).model
     assert (model.neck, model.anchors) == (start.neck, start.anchors)
+
+
+def test_inits_anchors_are_fitted_again_if_they_miss_the_objects():
+    start, split = fitted().model, split_of(**HARD["thin"])
+    model = fitted(split, {"init": "model"}, start=start).model
+    assert sample_objects(split).share_with_good_anchor(model) > 0.8
+    assert np.shape(model.anchors.sizes) == np.shape(start.anchors.sizes)
+    assert len(model.anchors.ratios) == len(start.anchors.ratios)
+
+
+def test_given_anchors_that_miss_the_objects_are_named(caplog):
+    fitted(typed={"model.anchors.sizes": [[900.0], [900.0]]})
+    assert "Only 0% of the objects have a good anchor" in caplog.text
+
+
+def test_an_experiment_takes_only_the_architecture_from_init():
+    recipe, start = Library().recipe({"experiment": "coco_r50_fpn_1x"}), fitted().model
+    model = fitted(typed={"init": "model"}, recipe=recipe, start=start).model
+    assert (model.input.long_side, model.roi.samples, model.rpn.positive_iou) == (1333, 512, 0.7)
+    assert (model.neck, model.anchors) == (start.neck, start.anchors)
+
+
+def test_no_fitted_key_cancels_a_given_one():
+    size = fitted(typed={"augment.short_sides": [480, 960]}).model.input
+    assert size.resized(480, 640) == (960, 1280)
+    size = fitted(typed={"init": "m", "model.input.short_side": 960}, start=fitted().model)
+    assert size.model.input.resized(480, 640) == (960, 1280)
+    rpn = fitted(typed={"model.roi.samples": 512, "model.rpn.test_top_n": 2000}).model.rpn
+    assert rpn.train_pre_nms > rpn.train_top_n > 512 and rpn.test_pre_nms > 2000
+
+
+def test_a_shortened_rerun_still_lowers_its_rate():
+    stored = to_flat(fitted(typed={"train.steps": 1500, "optim.hold_steps": 300}))
+    assert fitted(typed={"train.steps": 200}, recipe=stored).optim.hold_steps == 40
+
+
+def test_boxes_that_all_lie_outside_are_refused():
+    split = split_of()
+    with pytest.raises(UserError, match="No box of the train split lies within"):
+        fitted(replace(split, boxes=split.boxes + 5000))
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -161,7 +161,8 @@ def _windows(
     short, long = sorted(model.input.resized(*np.median(np.sort(train.sizes, 1), 0).tolist()))
     window, focus = [_multiple_of_32(long), _multiple_of_32(short)], 0.0
     if short * long > tier.whole_side**2:
-        side = min(max(tier.window_side, objects.large_side(model.input)), LARGEST_WINDOW)
+        # Under the varied scale, large objects often fit a window somewhat less than their size.
+        side = min(max(tier.window_side, 0.85 * objects.large_side(model.input)), LARGEST_WINDOW)
         window, focus = [_multiple_of_32(min(side, limit)) for limit in (long, short)], 0.9
     if model.rpn.border_margin is None:  # in a window, too few anchors would lie inside
         choices.offer(

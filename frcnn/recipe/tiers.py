@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from frcnn.config.run import RunConfig
 
-CORE_MINUTES_FOR_DEEPER = 16
+CORE_MINUTES_FOR_DEEPER = 10
 GPU_MINUTES_FOR_FULL = 2
 # A process that runs out of main memory is killed, not told, so on a CPU the limit is a rule.
 CPU_PIXELS_AT_ONCE, CPU_ROIS_AT_ONCE = 2_400_000, 2048

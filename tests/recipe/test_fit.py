@@ -74,7 +74,7 @@ def test_one_large_object_among_hundreds_of_small_ones_fits_the_window():
     split.boxes[1::300] = np.arange(40)[:, None] + (100, 100, 400, 400)
     split.labels[1::300] = 1
     config = fitted(split)
-    assert min(config.augment.crop) >= 300 * config.model.input.scale(480, 640) - 16
+    assert min(config.augment.crop) >= 0.8 * 300 * config.model.input.scale(480, 640)
     assert config.model.strides[-1] >= 32
 
 

@@ -30,9 +30,7 @@ class View:
     flip: bool = False
     contrast: float = 1.0
     brightness: float = 0.0
-    reduction: int = (
-        1  # a JPEG is decoded this many times smaller: quicker, but not the same pixels
-    )
+    reduction: int = 1  # a JPEG is decoded this many times smaller, which is quicker
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class RegionProposalNetwork(nn.Module):
     def everywhere(self, table: FeatureTable) -> tuple[Tensor, Tensor]:
         """Logits [B, N] and deltas [B, N, 4] of all anchors. Proposals need no gradients."""
         outputs = []
-        for hidden in table.maps():
+        for hidden in map(Tensor.detach, table.maps()):  # a view would still ask for gradients
             for conv in self.convs:
                 hidden = conv(hidden, relu=True)
             outputs.append(self._predict(hidden))

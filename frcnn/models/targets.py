@@ -108,9 +108,14 @@ def sample_counts(targets: Targets, what: str) -> dict[str, Tensor]:
     return {f"positive_{what}": positives, f"negative_{what}": targets.valid.sum(1) - positives}
 
 
+def positives_per_object(gt_index: Tensor, positive: Tensor, truth: GroundTruth) -> Tensor:
+    """[B, G] how many positives stand for each object."""
+    return torch.zeros_like(truth.labels).scatter_add(1, gt_index, positive.long())
+
+
 def positives_of_same_object(gt_index: Tensor, positive: Tensor, truth: GroundTruth) -> Tensor:
     """[B, N] how many positives stand for each positive's object; 1 for other candidates."""
-    counts = torch.zeros_like(truth.labels).scatter_add(1, gt_index, positive.long())
+    counts = positives_per_object(gt_index, positive, truth)
     return torch.where(positive, counts.gather(1, gt_index), 1)
 
 
@@ -125,9 +130,7 @@ def shared_between_objects(
 
 def objects_without_positive(match: Match, truth: GroundTruth) -> Tensor:
     """[B] how many objects no candidate stands for."""
-    positives = torch.zeros_like(truth.labels).scatter_add(
-        1, match.gt_index, (match.state == POSITIVE).long()
-    )
+    positives = positives_per_object(match.gt_index, match.state == POSITIVE, truth)
     return (truth.is_object & (positives == 0)).sum(1)
 
 

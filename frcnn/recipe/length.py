@@ -53,8 +53,7 @@ def warmup_for(request: Request, config: RunConfig, steps: int, steps_per_epoch:
     recipe, warmup = request.recipe, config.optim.warmup_steps
     if "optim.warmup_steps" in request.typed:
         return warmup
-    if recipe.get("train.steps"):
-        meant = math.ceil(recipe["train.steps"] / _batch_ratio(request, config))
+    if meant := _recipe_steps(request, config):
         return round(warmup * min(1, steps / meant))
     meant = (recipe.get("train.epochs") or 0) * steps_per_epoch or steps
     return round(min(warmup, MOST_WARMUP * meant) * min(1, steps / meant))
@@ -62,10 +61,15 @@ def warmup_for(request: Request, config: RunConfig, steps: int, steps_per_epoch:
 
 def hold_for(request: Request, config: RunConfig, steps: int) -> int:
     """The steps before the rate falls, in proportion to the recipe's length."""
-    if "optim.hold_steps" in request.typed or not request.recipe.get("train.steps"):
+    meant = _recipe_steps(request, config)
+    if "optim.hold_steps" in request.typed or not meant:
         return config.optim.hold_steps
-    meant = math.ceil(request.recipe["train.steps"] / _batch_ratio(request, config))
     return round(config.optim.hold_steps * steps / meant)
+
+
+def _recipe_steps(request: Request, config: RunConfig) -> int:
+    """The recipe's steps at the batch size in use; 0 if it gives none."""
+    return math.ceil((request.recipe.get("train.steps") or 0) / _batch_ratio(request, config))
 
 
 def _batch_ratio(request: Request, config: RunConfig) -> float:

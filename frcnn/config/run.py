@@ -44,7 +44,7 @@ class AugmentConfig(Section, frozen=True):
 
 
 class OptimConfig(Section, frozen=True):
-    name: Literal["sgd", "adamw"] = "sgd"
+    name: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive = 0.02
     backbone_lr_factor: NonNegative = 1.0
     bias_lr_factor: NonNegative = 1.0

@@ -5,31 +5,42 @@ each, and none of it makes the host wait for the device.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from frcnn.config.run import OptimConfig
+from frcnn.engine.muon import Muon, block_shape
 
 ALIGNMENT = 64  # elements; fast kernels want aligned weights
 FIRST_LOSS_SCALE = 2.0**12
 LOSS_SCALE_GROWTH = 2 ** (1 / 2000)  # doubles over 2,000 good steps; an overflow halves it
+OUTPUT_LAYERS = ("logits", "deltas")
+
+
+class _Group(NamedTuple):
+    """What some weights have in common."""
+
+    factor: float  # of the rate
+    decay: float
+    block: tuple[int, int] | None  # their blocks' shape, if Muon updates them
 
 
 class Optimiser:
     """Takes over the storage of `model`'s trainable weights, which must be on their device."""
 
-    def __init__(self, model: nn.Module, config: OptimConfig, scale_loss: bool = False) -> None:
+    def __init__(self, model: nn.Module, config: OptimConfig, precision: str = "fp32") -> None:
         self.config = config
         self.parameters = {n: p for n, p in model.named_parameters() if p.requires_grad}
         self.offsets: dict[str, int] = {}
         spans, size = [], 0
-        for settings, names in _groups(model, config).items():
+        for group, names in _groups(model, config).items():
             start = size
             for name in names:
                 self.offsets[name] = size
                 size += -(-self.parameters[name].numel() // ALIGNMENT) * ALIGNMENT
-            spans.append((slice(start, size), *settings))
+            spans.append((slice(start, size), group))
 
         self.weights = next(iter(self.parameters.values())).new_zeros(size)
         self.gradients = torch.zeros_like(self.weights)
@@ -40,12 +51,21 @@ class Optimiser:
             parameter.grad = gradients[name]
 
         self.average = self.weights.clone() if config.ema else None
+        scale_loss = precision == "fp16"
         self.loss_scale = self.weights.new_full((), FIRST_LOSS_SCALE) if scale_loss else None
         # Made here, as a fused SGD would leave its momentum unset if the first step were skipped.
         names = ["momentum_buffer"] if config.name == "sgd" else ["exp_avg", "exp_avg_sq"]
         self.moments = {name: torch.zeros_like(self.weights) for name in names}
-        self.updates = self.weights.new_zeros(len(spans), dtype=torch.float32)
-        self.fused = self._fused_optimiser(spans)
+        plain = [(span, group) for span, group in spans if not group.block]
+        self.updates = self.weights.new_zeros(len(plain), dtype=torch.float32)
+        self.fused = self._fused_optimiser(plain)
+        dtype = torch.bfloat16 if precision == "bf16" else self.weights.dtype
+        momentum = self.moments[names[0]]
+        self.muons = {
+            group: Muon(self._part(span), group.block, momentum[span], config.momentum, dtype)
+            for span, group in spans
+            if group.block
+        }
 
     def by_name(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of a flat tensor, each with the shape and memory layout of its parameter."""
@@ -54,19 +74,23 @@ class Optimiser:
             for name, parameter in self.parameters.items()
         }
 
-    def _fused_optimiser(self, spans: list[tuple[slice, float, float]]) -> torch.optim.Optimizer:
-        groups = []
-        for span, factor, decay in spans:
-            weights = self.weights[span]
-            weights.grad = self.gradients[span]
-            groups.append({"params": [weights], "factor": factor, "weight_decay": decay})
+    def _part(self, span: slice) -> Tensor:
+        weights = self.weights[span]
+        weights.grad = self.gradients[span]
+        return weights
+
+    def _fused_optimiser(self, spans: list[tuple[slice, _Group]]) -> torch.optim.Optimizer:
+        groups = [
+            {"params": [self._part(span)], "factor": group.factor, "weight_decay": group.decay}
+            for span, group in spans
+        ]
         config = self.config
         fused = (
             torch.optim.SGD(groups, config.lr, config.momentum, fused=True)
             if config.name == "sgd"
             else torch.optim.AdamW(groups, config.lr, (config.momentum, 0.999), fused=True)
         )
-        for group, (span, _, _), updates in zip(groups, spans, self.updates, strict=True):
+        for group, (span, _), updates in zip(groups, spans, self.updates, strict=True):
             state = {name: moment[span] for name, moment in self.moments.items()}
             fused.state[group["params"][0]] = state | {"step": updates}  # type: ignore[index]
         return fused
@@ -86,11 +110,13 @@ class Optimiser:
             excess = (norm / self.config.clip_norm).clamp(min=1)
             divisor = excess if divisor is None else divisor * excess
         # Fused optimisers divide the gradients by grad_scale, and do nothing under found_inf.
-        self.fused.grad_scale = None if divisor is None else divisor.float()  # type: ignore[attr-defined]
-        self.fused.found_inf = (~made).float()  # type: ignore[attr-defined]
+        divisor, skipped = None if divisor is None else divisor.float(), (~made).float()
+        self.fused.grad_scale, self.fused.found_inf = divisor, skipped  # type: ignore[attr-defined]
         for group in self.fused.param_groups:
             group["lr"] = rate * group["factor"]
         self.fused.step()
+        for (factor, decay, _), muon in self.muons.items():
+            muon.step(rate * factor, decay, divisor, skipped)
 
         if self.average is not None:
             # Early on, the average looks back over about a tenth of the steps so far.
@@ -114,16 +140,21 @@ class Optimiser:
         return state | ({} if self.loss_scale is None else {"loss_scale": self.loss_scale})
 
 
-def _groups(model: nn.Module, config: OptimConfig) -> dict[tuple[float, float], list[str]]:
-    """The names of the trainable weights, by their rate factor and weight decay."""
+def _groups(model: nn.Module, config: OptimConfig) -> dict[_Group, list[str]]:
+    """The names of the trainable weights, by how they are updated."""
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
-        owner = model.get_submodule(name.rpartition(".")[0])
+        layer = name.rpartition(".")[0]
+        owner = model.get_submodule(layer)
         factor = config.backbone_lr_factor if name.startswith("backbone.") else 1.0
         if isinstance(owner, nn.Conv2d | nn.Linear) and name.endswith(".bias"):
             factor, decays = factor * config.bias_lr_factor, config.decay_biases
         else:
             decays = parameter.dim() > 1 or config.decay_norms
+        hidden_matrix = parameter.dim() > 1 and not layer.endswith(OUTPUT_LAYERS)
+        # Blocks must follow each other with no padding in between.
+        for_muon = config.name == "muon" and hidden_matrix and parameter.numel() % ALIGNMENT == 0
+        block = block_shape(owner) if for_muon else None
         if parameter.requires_grad:
-            groups[factor, config.weight_decay if decays else 0.0].append(name)
+            groups[_Group(factor, config.weight_decay if decays else 0.0, block)].append(name)
     return groups

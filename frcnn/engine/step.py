@@ -38,7 +38,7 @@ class TrainingStep:
         self.config = config
         self.ranks = ranks
         self.precision = training_precision(config.precision, ranks.device)
-        self.optimiser = Optimiser(detector, config.optim, scale_loss=self.precision == "fp16")
+        self.optimiser = Optimiser(detector, config.optim, self.precision)
         self.micro_batch = config.train.micro_batch
         self.synchronised = ranks.synchronise_norms(detector)
         graphs = ranks.device.type == "cuda" and not self.synchronised  # none holds a collective

@@ -111,7 +111,9 @@ def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     small = np.quantile(objects.sides(model.input).min(1), SMALL)
     large = objects.large_side(model.input)
     finest = 4 if small < 14 or (tier is FULL and small < 64) else 8
-    coarsest = 16 if large < 192 and tier is not FULL else 32
+    # The last stage holds most of a backbone's weights, which a few large objects do not repay.
+    usual = np.median(objects.sides(model.input).max(1))
+    coarsest = 16 if usual < 112 and large < 288 and tier is not FULL else 32
     strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
     extra = int(large > 384)
     if "model.anchors.sizes" in choices.given:
@@ -247,14 +249,14 @@ def _optimiser(
     most = 0.1 if backbone.norm == "frozen" else 0.25
     backbone_factor = min(most, max(0.05, 0.25 * math.sqrt(len(train.boxes) / MANY_OBJECTS)))
     trained_head = fine_tuning or (backbone.pretrained and config.model.roi.head == "backbone")
-    rate = (tier.lr if name == "adamw" else 0.00125 * tier.batch) * rate_factor(
+    rate = (0.00125 * tier.batch if name == "sgd" else tier.lr) * rate_factor(
         name, batch / tier.batch
     )
     choices.offer(
         {
             "optim.lr": float(f"{rate / (4 if trained_head else 1):.3g}"),
             "optim.backbone_lr_factor": round(backbone_factor, 2) if backbone.pretrained else 1.0,
-            "optim.weight_decay": 0.05 if name == "adamw" else 1e-4,
+            "optim.weight_decay": 1e-4 if name == "sgd" else 0.05,
             "optim.decay_biases": False,
             "optim.schedule": "cosine",
             "optim.warmup_steps": 50 if tier is not FULL else 250,

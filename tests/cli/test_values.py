@@ -110,7 +110,7 @@ def test_sweeps(word, expected):
         ("hydra.run.dir=x", "Did you mean output?"),
         ("optim.lr=1,2", "Add -m"),
         ("optim.lr=[1", "Cannot read optim.lr=[1"),
-        ("optim.name=adam", "Choose from adamw, sgd"),
+        ("optim.name=adam", "Choose from adamw, muon, sgd"),
         ("threshold={a,b:1}", "Cannot read threshold"),
         ("optim.lr", "Expected key=value"),
     ],

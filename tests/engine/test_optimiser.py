@@ -51,7 +51,7 @@ def backward(model, optimiser, step, factor=1.0):
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
-@pytest.mark.parametrize("scale_loss", [False, True])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(
     "keys",
     [
@@ -60,11 +60,11 @@ def backward(model, optimiser, step, factor=1.0):
         {"clip_norm": 1.0, "decay_norms": True, "momentum": 0.0},
     ],
 )
-def test_updates_equal_torch_optims_and_bad_steps_leave_no_trace(name, scale_loss, keys):
+def test_updates_equal_torch_optims_and_bad_steps_leave_no_trace(name, precision, keys):
     config = OptimConfig(name, lr=0.01, weight_decay=0.3, ema=0.3, **keys)
     model = network()
     plain = copy.deepcopy(model)
-    ours, theirs = Optimiser(model, config, scale_loss), oracle(plain, config)
+    ours, theirs = Optimiser(model, config, precision), oracle(plain, config)
     average = AveragedModel(plain, avg_fn=lambda old, new, _: decay * old + (1 - decay) * new)
     average.update_parameters(plain)
     for step in range(8):
@@ -91,7 +91,7 @@ def test_updates_equal_torch_optims_and_bad_steps_leave_no_trace(name, scale_los
 )
 def test_only_an_overflow_halves_the_loss_scale(factor, sound, change):
     model = network()
-    optimiser = Optimiser(model, OptimConfig(), scale_loss=True)
+    optimiser = Optimiser(model, OptimConfig(), "fp16")
     backward(model, optimiser, 0, factor)
     optimiser.update(0, 0.01, sound)
     assert optimiser.loss_scale.item() == pytest.approx(FIRST_LOSS_SCALE * change)

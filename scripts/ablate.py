@@ -15,7 +15,8 @@ CHANGES = {
     "nothing": "",
     "seed": "seed=1",
     "statistics": "model.backbone.norm=frozen",
-    "optimiser": "optim.name=sgd optim.backbone_lr_factor=1",
+    "adamw": "optim.name=adamw",
+    "sgd": "optim.name=sgd optim.backbone_lr_factor=1",
     "anchors": "model.backbone.strides=[8,16] model.neck.extra_levels=0 "
     "model.anchors.sizes=[[64],[128]] model.anchors.ratios=[0.5,1,2]",
     "balance": "model.rpn.balance_objects=false model.roi.balance_objects=false",

@@ -6,8 +6,10 @@ The resulting config.yaml therefore repeats the run exactly, with no clock invol
 """
 
 import logging
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 
@@ -22,6 +24,7 @@ from frcnn.engine.validation import Validation
 log = logging.getLogger(__name__)
 
 HOLD_SHARE = 0.2
+STEPS_TO_MEET_SHAPES = 200
 VALIDATION_SHARE = 0.05  # of the time, for all validations together, unless one takes more
 MOST_FOR_ONE_VALIDATION = 0.2
 REPORT_SECONDS = 1.5  # writing the report and leaving the process
@@ -34,11 +37,18 @@ class Budget:
         self.elapsed = elapsed
         self.step_ends: list[float] = []
 
-    def rehearse(self, step: TrainingStep, plan: TrainingPlan, validation: Validation) -> None:
-        """Time a step, and validation, without changing anything."""
-        share = step.ranks.share_of(step.config.train.batch_size)
-        batch = make_batch(plan.order(0, share))
-        self.step_seconds = _seconds(lambda: step.rehearse(batch), step.ranks.device)
+    def rehearse(
+        self, step: TrainingStep, plan: TrainingPlan, validation: Validation, workers: int
+    ) -> None:
+        """Time a step, its loading, and validation, without changing anything."""
+        share, device = step.ranks.share_of(step.config.train.batch_size), step.ranks.device
+        calls = 3 if step.config.compile else 2  # a CUDA graph is recorded in the second
+        orders = [plan.order(number, share) for number in _a_step_of_each_shape(plan)]
+        computing = statistics.mean(
+            _seconds(partial(step.rehearse, make_batch(order)), device, calls) for order in orders
+        )
+        loading = _seconds(partial(make_batch, orders[0]), device)
+        self.step_seconds = max(computing, loading / workers) if workers else computing + loading
         self.save_seconds = step.optimiser.weights.nbytes / SAVE_BYTES_PER_SECOND
         self.val_images = len(validation.whole_split or ())
         self.image_seconds = _seconds_an_image(validation, validation.split(16))
@@ -73,6 +83,13 @@ class Budget:
         return int((self.seconds - self.elapsed() - reserved - REPORT_SECONDS) / step_seconds)
 
 
+def _a_step_of_each_shape(plan: TrainingPlan) -> Iterable[int]:
+    """A fixed shape's first step is slow, and must not be taken for the pace."""
+    steps = range(STEPS_TO_MEET_SHAPES if plan.shapes else 1)
+    orders = enumerate(map(plan.order, steps))
+    return {(order.canvas, order.object_slots): step for step, order in orders}.values()
+
+
 def _seconds_an_image(validation: Validation, few: Annotations | None) -> float:
     if few is None:
         return 1e-9
@@ -84,9 +101,9 @@ def _seconds_an_image(validation: Validation, few: Annotations | None) -> float:
     return seconds / len(order.samples) / evaluator.ranks.count
 
 
-def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The time of a second call: the first pays for memory, kernels and compilation."""
-    for _ in range(2):
+def _seconds(work: Callable[[], object], device: torch.device, calls: int = 2) -> float:
+    """The time of the last call: the others pay for memory, kernels and compilation."""
+    for _ in range(calls):
         start = time.monotonic()
         work()
         if device.type == "cuda":

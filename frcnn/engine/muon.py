@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 MOST_ROWS = 128  # a taller matrix is taken in blocks, as the cost grows with their height
-UPDATE_RMS = 0.5  # a weight's typical step, in units of the rate; AdamW takes about 0.2
+UPDATE_RMS = 0.7  # a weight's typical step, in units of the rate; AdamW takes about 0.2
 _ODD_QUINTIC = 3.4445, -4.775, 2.0315  # steep at 0, and between 0.68 and 1.21 from there on
 _MARGIN = 1.05  # the quintic runs away above 1.26, which rounding must not reach
 

@@ -38,6 +38,7 @@ def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConf
     _windows(choices, tier, train, objects, machine)
     _repeats(choices, train)
     _counts(choices, tier, train)
+    _views(choices, tier)
     if start is None:
         _normalisation(choices, tier, machine)
     _optimiser(choices, tier, train, machine, fine_tuning=start is not None)
@@ -239,15 +240,30 @@ def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
     )
 
 
+def _views(choices: Choices, tier: Tier) -> None:
+    if not choices.config.augment.flip:
+        choices.offer({"model.test.flip": False}, "Training shows no mirrored pictures")
+    elif tier.mirrored_view:
+        choices.offer(
+            {"model.test.flip": True},
+            "A second look at the mirrored picture is more accurate, but doubles prediction time",
+        )
+
+
 def _optimiser(
     choices: Choices, tier: Tier, train: Annotations, machine: Machine, fine_tuning: bool
 ) -> None:
-    choices.offer({"optim.name": "adamw"}, "Short runs learn faster than under SGD")
+    # Muon's steps are large, so it needs statistics that follow the weights.
+    bold = choices.config.model.backbone.norm == "live" and not fine_tuning
+    choices.offer(
+        {"optim.name": "muon" if bold else "adamw"}, "Short runs learn faster than under SGD"
+    )
     config = choices.config
     name, batch, backbone = config.optim.name, config.train.batch_size, config.model.backbone
     # With frozen statistics, nothing takes up a change in the scale of a layer's output.
     most = 0.1 if backbone.norm == "frozen" else 0.25
-    backbone_factor = min(most, max(0.05, 0.25 * math.sqrt(len(train.boxes) / MANY_OBJECTS)))
+    least = 0.15 if name == "muon" else 0.05
+    backbone_factor = min(most, max(least, 0.25 * math.sqrt(len(train.boxes) / MANY_OBJECTS)))
     trained_head = fine_tuning or (backbone.pretrained and config.model.roi.head == "backbone")
     rate = (0.00125 * tier.batch if name == "sgd" else tier.lr) * rate_factor(
         name, batch / tier.batch

@@ -25,24 +25,32 @@ class Tier:
     backbone: str
     channels: int = 96
     head_width: int = 512
-    small_side: int = 32  # pixels that a small object should span
+    small_side: int = 20  # pixels that a small object should span
     least_side: int = 192  # the short side is never less, unless the pictures are tiny
     whole_side: int = 320  # pictures of more than this, squared, are trained on in windows...
     window_side: int = 160  # ...of this side, or that of the large objects
     rois: int = 48  # the fewest an image
     batch: int = 4
     lr: float = 1e-3
+    mirrored_view: bool = False  # also look at each picture mirrored, when predicting
     epochs: int = 30  # when no length is given...
     steps: tuple[int, int] = (1000, 20_000)  # ...within these bounds
 
 
 LIGHT = Tier("a small budget", "resnet18.tv_in1k")
-DEEPER = replace(LIGHT, name="a longer run on a CPU", backbone="resnet34.tv_in1k")
+DEEPER = replace(
+    LIGHT,
+    name="a longer run on a CPU",
+    backbone="resnet34d.ra2_in1k",
+    least_side=224,
+    mirrored_view=True,
+)
 FULL = Tier(
     "a GPU",
     "resnet50.a1_in1k",
     channels=256,
     head_width=1024,
+    small_side=32,
     least_side=640,
     whole_side=1024,
     window_side=1024,

@@ -82,6 +82,7 @@ def test_a_stopped_run_prints_the_command_that_continues_it(
     "changes",
     [
         {"optim.name": "adamw", "optim.lr": 1e-3, "model.backbone.norm": "live"},
+        {"optim.name": "muon", "optim.lr": 1e-3, "precision": "bf16"},
         {"model.roi.dynamic": True, "model.roi.dynamic_interval": 3, "model.roi.dropout": 0.5},
     ],
 )

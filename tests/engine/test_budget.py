@@ -7,8 +7,12 @@ import yaml
 from safetensors.numpy import load_file
 
 from frcnn.cli.main import main
+from frcnn.data.batch_plan import TrainingPlan
+from frcnn.engine.budget import _a_step_of_each_shape
 from frcnn.engine.step import TrainingStep
+from tests.data.scenes import labels_only
 from tests.engine.runs import command
+from tests.gpu.steps import run_config
 
 MINUTE = 6000  # so long that the time really spent does not count
 
@@ -59,3 +63,11 @@ def test_a_stopped_run_gets_only_the_time_that_is_left(clock, stop, data, tmp_pa
     passed.clear()
     assert main(timed(data, tmp_path)) == 0
     assert 20 <= before + sum(passed) <= 22
+
+
+@pytest.mark.parametrize(("fixed", "canvases"), [(False, 1), (True, 2)])
+def test_each_fixed_shape_is_rehearsed(fixed, canvases):
+    split = labels_only([(64, 128), (128, 64)] * 4, [1] * 8)
+    plan = TrainingPlan(split, run_config({"train.fixed_shapes": fixed}))
+    rehearsed = [plan.order(step).canvas for step in _a_step_of_each_shape(plan)]
+    assert len(rehearsed) == len(set(rehearsed)) == canvases

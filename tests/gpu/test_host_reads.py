@@ -142,7 +142,9 @@ def test_both_passes_take_the_same_operators_for_any_batch(settings):
     assert few["frcnn.nms.default"] == 1
 
 
-@pytest.mark.parametrize("settings", [{}, VARIANTS["options"] | {"precision": "fp16"}])
+@pytest.mark.parametrize(
+    "settings", [{}, VARIANTS["options"] | {"precision": "fp16"}, {"optim.name": "muon"}]
+)
 def test_the_whole_step_with_its_update_reads_nothing(settings, monkeypatch):
     monkeypatch.setattr("frcnn.ops.onednn._ON_X86", False)  # its bands are for a CPU alone
     counts = []

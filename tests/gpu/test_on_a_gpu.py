@@ -33,7 +33,7 @@ def losses(result):
     return torch.stack([result.terms[name] for name in LOSSES])
 
 
-@pytest.mark.parametrize("optimiser", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimiser", ["sgd", "adamw", "muon"])
 def test_steps_equal_the_cpus(device, optimiser):
     settings = {"optim.name": optimiser, "optim.clip_norm": 1, "optim.ema": 0.9}
     ours, cpus = training_step(settings, device), training_step(settings)

@@ -113,6 +113,30 @@ def test_statistics_stay_frozen_where_a_batch_is_split_or_tiny():
         assert fitted(typed={key: 1}).model.backbone.norm == "frozen"
 
 
+def test_muon_is_for_live_statistics_and_fresh_heads():
+    live = fitted()
+    assert live.optim.name == "muon"
+    others = (
+        fitted(machine=GPU),
+        fitted(typed={"model.backbone.norm": "frozen"}),
+        fitted(typed={"init": "model"}, start=live.model),
+    )
+    assert {config.optim.name for config in others} == {"adamw"}
+
+
+def test_a_mirrored_view_needs_a_longer_run_that_trains_on_mirrored_pictures():
+    longer, one_way = {"train.minutes": 30.0}, {"augment.flip": 0}
+    mirroring = fitted(typed=longer).model
+    assert mirroring.test.flip and not fitted().model.test.flip
+    assert not fitted(typed=longer | one_way).model.test.flip
+    assert not fitted(typed=one_way | {"init": "model"}, start=mirroring).model.test.flip
+
+
+def test_a_few_large_objects_do_not_bring_in_the_last_stage():
+    few, most = (split_of((192, 256), sizes=sizes) for sizes in ((20, 240), (120, 190)))
+    assert [fitted(split).model.strides[-1] for split in (few, most)] == [16, 32]
+
+
 def test_each_fitted_key_is_printed_and_gives_way_to_the_users_value(caplog):
     with caplog.at_level(logging.INFO, "frcnn"):
         chosen = to_flat(fitted())

@@ -1,5 +1,5 @@
 name: muon
-lr: 2.0e-4
+lr: 1.0e-3
 weight_decay: 0.05
 decay_biases: false
 schedule: cosine

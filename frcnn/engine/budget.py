@@ -8,7 +8,8 @@ The resulting config.yaml therefore repeats the run exactly, with no clock invol
 import logging
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -16,7 +17,7 @@ import torch
 from frcnn.annotations import Annotations
 from frcnn.config.run import RunConfig
 from frcnn.config.section import Tree
-from frcnn.data.batch_plan import TrainingPlan
+from frcnn.data.batch_plan import BatchOrder, TrainingPlan
 from frcnn.data.loader import make_batch
 from frcnn.engine.step import TrainingStep
 from frcnn.engine.validation import Validation
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 HOLD_SHARE = 0.2
 STEPS_TO_MEET_SHAPES = 200
+MOST_FOR_REHEARSAL = 0.5  # of the time
 VALIDATION_SHARE = 0.05  # of the time, for all validations together, unless one takes more
 MOST_FOR_ONE_VALIDATION = 0.2
 REPORT_SECONDS = 1.5  # writing the report and leaving the process
@@ -38,16 +40,24 @@ class Budget:
         self.step_ends: list[float] = []
 
     def rehearse(
-        self, step: TrainingStep, plan: TrainingPlan, validation: Validation, workers: int
+        self,
+        step: TrainingStep,
+        plan: TrainingPlan,
+        validation: Validation,
+        workers: int,
+        stop: Callable[[], int],
     ) -> None:
         """Time a step, its loading, and validation, without changing anything."""
-        share, device = step.ranks.share_of(step.config.train.batch_size), step.ranks.device
+        ranks, times = step.ranks, []
         calls = 3 if step.config.compile else 2  # a CUDA graph is recorded in the second
-        orders = [plan.order(number, share) for number in _a_step_of_each_shape(plan)]
-        computing = statistics.mean(
-            _seconds(partial(step.rehearse, make_batch(order)), device, calls) for order in orders
+        for order in _an_order_of_each_shape(plan, ranks.share_of(step.config.train.batch_size)):
+            times.append(_seconds(partial(step.rehearse, make_batch(order)), ranks.device, calls))
+            if any(ranks.largest(stop(), self.elapsed() > MOST_FOR_REHEARSAL * self.seconds)):
+                break
+        computing, loading = (
+            statistics.mean(times),
+            _seconds(partial(make_batch, order), ranks.device),
         )
-        loading = _seconds(partial(make_batch, orders[0]), device)
         self.step_seconds = max(computing, loading / workers) if workers else computing + loading
         self.save_seconds = step.optimiser.weights.nbytes / SAVE_BYTES_PER_SECOND
         self.val_images = len(validation.whole_split or ())
@@ -83,11 +93,14 @@ class Budget:
         return int((self.seconds - self.elapsed() - reserved - REPORT_SECONDS) / step_seconds)
 
 
-def _a_step_of_each_shape(plan: TrainingPlan) -> Iterable[int]:
-    """A fixed shape's first step is slow, and must not be taken for the pace."""
-    steps = range(STEPS_TO_MEET_SHAPES if plan.shapes else 1)
-    orders = enumerate(map(plan.order, steps))
-    return {(order.canvas, order.object_slots): step for step, order in orders}.values()
+def _an_order_of_each_shape(plan: TrainingPlan, share: slice) -> list[BatchOrder]:
+    """A fixed shape's first step is slow, and must not be taken for the pace.
+
+    The shapes are the global batch's, so that all ranks rehearse the same ones.
+    """
+    orders = map(plan.order, range(STEPS_TO_MEET_SHAPES if plan.shapes else 1))
+    by_shape = {(order.canvas, order.object_slots): order for order in orders}
+    return [replace(order, samples=order.samples[share]) for order in by_shape.values()]
 
 
 def _seconds_an_image(validation: Validation, few: Annotations | None) -> float:

@@ -204,7 +204,9 @@ class Trainer:
 
     def _start_budget(self, minutes: float) -> None:
         self.budget = Budget(minutes, self._elapsed)
-        self.budget.rehearse(self.step, self.plan, self.validation, self.workers)
+        self.budget.rehearse(
+            self.step, self.plan, self.validation, self.workers, lambda: self.stop.signal
+        )
         if not self.steps:
             config, typed = self.record.config, self.request.typed
             changes = self.budget.first_estimate(config, typed)

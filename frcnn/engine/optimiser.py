@@ -151,7 +151,7 @@ def _groups(model: nn.Module, config: OptimConfig) -> dict[_Group, list[str]]:
             factor, decays = factor * config.bias_lr_factor, config.decay_biases
         else:
             decays = parameter.dim() > 1 or config.decay_norms
-        hidden_matrix = parameter.dim() > 1 and not layer.endswith(OUTPUT_LAYERS)
+        hidden_matrix = name.endswith(".weight") and not layer.endswith(OUTPUT_LAYERS)
         # Blocks must follow each other with no padding in between.
         for_muon = config.name == "muon" and hidden_matrix and parameter.numel() % ALIGNMENT == 0
         block = block_shape(owner) if for_muon else None

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 
 import numpy as np
 
@@ -23,6 +24,7 @@ LIVE_NORM_BATCH = 4  # the fewest pictures at once that give usable statistics
 POOR_COVERAGE = 0.8  # of objects with a good anchor
 MANY_OBJECTS = 2000  # a backbone that learns quickly from fewer forgets what it knew
 RARE = 0.3  # a class in fewer pictures than this share is repeated
+PLAIN_RESNET = re.compile(r"resnet\d+d?(\..*)?")
 
 
 def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConfig | None) -> None:
@@ -91,7 +93,7 @@ def _picture_size(
     side = _multiple_of_32(min(side, 4096 / math.sqrt(elongation)))
     if trained_at := choices.config.augment.short_sides:
         choices.offer({"model.input.short_side": max(trained_at)}, "The largest training size")
-    elif not (start and 1 / 1.5 <= start.input.short_side / side <= 1.5):
+    elif not (start and 1 / 1.5 <= start.input.short_side / side <= 2):
         choices.offer(
             {"model.input.short_side": side},
             f"Small objects are {small * usual_side:.0f} px across, and become {small * side:.0f}",
@@ -118,8 +120,13 @@ def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
     extra = int(large > 384)
     if "model.anchors.sizes" in choices.given:
-        strides = list(choices.given.get("model.backbone.strides", strides))
-        if len(model.anchors.sizes) != len(strides) + extra:
+        levels = len(model.anchors.sizes)
+        if levels < len(model.strides):  # too few for the pyramid so far, so they say where it ends
+            strides = [stride for stride in (4, 8, 16, 32) if stride >= finest][:levels]
+            extra = int(levels > len(strides))
+        if "model.backbone.strides" in choices.given:
+            strides = list(model.backbone.strides)
+        if levels != len(strides) + extra:
             return  # they are meant for the usual pyramid
     choices.offer(
         {
@@ -253,13 +260,16 @@ def _views(choices: Choices, tier: Tier) -> None:
 def _optimiser(
     choices: Choices, tier: Tier, train: Annotations, machine: Machine, fine_tuning: bool
 ) -> None:
-    # Muon's steps are large, so it needs statistics that follow the weights.
-    bold = choices.config.model.backbone.norm == "live" and not fine_tuning
+    # Muon's steps are large, so it needs statistics that follow the weights. A rate that was
+    # given is taken to be AdamW's.
+    backbone = choices.config.model.backbone
+    adapts = backbone.norm == "live" and PLAIN_RESNET.fullmatch(backbone.name) and tier is not FULL
+    muon = adapts and not fine_tuning and "optim.lr" not in choices.given
     choices.offer(
-        {"optim.name": "muon" if bold else "adamw"}, "Short runs learn faster than under SGD"
+        {"optim.name": "muon" if muon else "adamw"}, "Short runs learn faster than under SGD"
     )
     config = choices.config
-    name, batch, backbone = config.optim.name, config.train.batch_size, config.model.backbone
+    name, batch = config.optim.name, config.train.batch_size
     # With frozen statistics, nothing takes up a change in the scale of a layer's output.
     most = 0.1 if backbone.norm == "frozen" else 0.25
     least = 0.15 if name == "muon" else 0.05

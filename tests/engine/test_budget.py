@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from frcnn.cli.main import main
 from frcnn.data.batch_plan import TrainingPlan
-from frcnn.engine.budget import _a_step_of_each_shape
+from frcnn.engine.budget import _an_order_of_each_shape
 from frcnn.engine.step import TrainingStep
 from tests.data.scenes import labels_only
 from tests.engine.runs import command
@@ -69,5 +69,5 @@ def test_a_stopped_run_gets_only_the_time_that_is_left(clock, stop, data, tmp_pa
 def test_each_fixed_shape_is_rehearsed(fixed, canvases):
     split = labels_only([(64, 128), (128, 64)] * 4, [1] * 8)
     plan = TrainingPlan(split, run_config({"train.fixed_shapes": fixed}))
-    rehearsed = [plan.order(step).canvas for step in _a_step_of_each_shape(plan)]
+    rehearsed = [order.canvas for order in _an_order_of_each_shape(plan, slice(0, 1))]
     assert len(rehearsed) == len(set(rehearsed)) == canvases

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from timm.layers import ScaledStdConv2d
 from torch import nn
 
 from frcnn.config.run import OptimConfig
@@ -42,6 +43,11 @@ def test_no_gradient_gives_no_update():
 )
 def test_block_shapes(layer, shape):
     assert block_shape(layer) == shape
+
+
+def test_a_layers_other_weights_are_left_to_adamw():
+    optimiser = Optimiser(nn.Sequential(ScaledStdConv2d(8, 64, 3)), OptimConfig("muon"))
+    assert [len(muon.weights) for muon in optimiser.muons.values()] == [64 * 8 * 9]
 
 
 def by_decomposition(matrix):

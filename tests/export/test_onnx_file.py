@@ -19,6 +19,7 @@ FAMILIES = {
     "vgg": ONE_MAP
     | {"backbone.name": "vgg11", "input.canvas_multiple": 1, "roi.pooler": "pool", "roi.width": 8},
     "cascade": {"roi.cascade_ious": [0.6], "backbone.norm": "group", "neck.norm": "group"},
+    "mirrored": {"test.flip": True, "test.objectness_share": 0.3},
 }
 THRESHOLDS = (0.25, 0.5, 0.75)
 

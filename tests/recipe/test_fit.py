@@ -117,7 +117,9 @@ def test_muon_is_for_live_statistics_and_fresh_heads():
     live = fitted()
     assert live.optim.name == "muon"
     others = (
-        fitted(machine=GPU),
+        fitted(typed={"model.backbone.norm": "live"}, machine=GPU),
+        fitted(typed={"model.backbone.name": "resnet50_gn"}),
+        fitted(typed={"optim.lr": 3e-4}),
         fitted(typed={"model.backbone.norm": "frozen"}),
         fitted(typed={"init": "model"}, start=live.model),
     )
@@ -153,6 +155,17 @@ def test_given_anchors_keep_a_pyramid_that_suits_their_count():
     own = [[30.0]] * len(usual.strides)
     assert fitted(typed={"model.anchors.sizes": own}).model.strides == usual.strides
     assert fitted(typed={"model.anchors.sizes": [[30.0]] * 5}).model.strides == (4, 8, 16, 32, 64)
+
+
+@pytest.mark.parametrize("strides", [(8, 16), (8, 16, 32), (8, 16, 32, 64)])
+def test_given_anchors_say_where_the_pyramid_ends(strides):
+    assert fitted(typed={"model.anchors.sizes": [[30.0]] * len(strides)}).model.strides == strides
+
+
+def test_init_keeps_a_size_at_which_small_objects_span_32_px():
+    split = split_of(sizes=(25, 30))
+    start = updated(fitted(split).model, {"input.short_side": 608})
+    assert fitted(split, {"init": "model"}, start=start).model.input.short_side == 608
 
 
 def test_the_inside_filter_gets_whole_pictures_of_the_papers_size():

@@ -10,7 +10,7 @@ from frcnn.data.coverage import Floats
 from frcnn.recipe.objects import Objects
 
 CELLS_ACROSS = 3.5  # an object goes to the coarsest map on which its short side spans this many
-ENOUGH = 0.97  # the share of objects that should have a good anchor
+ENOUGH = 0.99  # of the training objects should have a good anchor; fewer unseen ones will
 SHAPES = ((1, 3), (2, 3), (2, 5), (3, 5), (3, 7))  # sizes a level and ratios, cheapest first
 
 

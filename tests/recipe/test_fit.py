@@ -59,6 +59,12 @@ def test_nearly_all_unseen_objects_have_a_good_anchor(name):
     assert (best >= 0.5).float().mean() >= 0.95
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_anchors_for_thin_objects_leave_a_margin(seed):
+    split = split_of((384, 512), sizes=(35, 70), elongation=10, pictures=80, seed=seed)
+    assert sample_objects(split).share_with_good_anchor(fitted(split).model) >= 0.99
+
+
 def test_small_objects_get_larger_pictures_seen_through_windows():
     tiny, large = (fitted(split_of(**HARD[name])) for name in ("tiny", "large"))
     assert tiny.model.input.short_side > 768 and large.model.input.short_side < 480

@@ -115,8 +115,8 @@ class Optimiser:
         for group in self.fused.param_groups:
             group["lr"] = rate * group["factor"]
         self.fused.step()
-        for (factor, decay, _), muon in self.muons.items():
-            muon.step(rate * factor, decay, divisor, skipped)
+        for shared, muon in self.muons.items():
+            muon.step(rate * shared.factor, shared.decay, divisor, skipped)
 
         if self.average is not None:
             # Early on, the average looks back over about a tenth of the steps so far.

@@ -54,10 +54,8 @@ class Budget:
             times.append(_seconds(partial(step.rehearse, make_batch(order)), ranks.device, calls))
             if any(ranks.largest(stop(), self.elapsed() > MOST_FOR_REHEARSAL * self.seconds)):
                 break
-        computing, loading = (
-            statistics.mean(times),
-            _seconds(partial(make_batch, order), ranks.device),
-        )
+        computing = statistics.mean(times)
+        loading = _seconds(partial(make_batch, order), ranks.device)
         self.step_seconds = max(computing, loading / workers) if workers else computing + loading
         self.save_seconds = step.optimiser.weights.nbytes / SAVE_BYTES_PER_SECOND
         self.val_images = len(validation.whole_split or ())

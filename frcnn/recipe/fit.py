@@ -111,11 +111,11 @@ def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     model = choices.config.model
     if model.neck.kind != "fpn":
         return
-    small = np.quantile(objects.sides(model.input).min(1), SMALL)
+    sides = objects.sides(model.input)
+    small, usual = np.quantile(sides.min(1), SMALL), np.median(sides.max(1))
     large = objects.large_side(model.input)
     finest = 4 if small < 14 or (tier is FULL and small < 64) else 8
     # The last stage holds most of a backbone's weights, which a few large objects do not repay.
-    usual = np.median(objects.sides(model.input).max(1))
     coarsest = 16 if usual < 112 and large < 288 and tier is not FULL else 32
     strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
     extra = int(large > 384)

@@ -64,6 +64,8 @@ class TrainConfig(Section, frozen=True):
     epochs: Positive | None = None
     steps: Count | None = None
     minutes: Positive | None = None
+    # What keeping to the minutes did: up to each step, the run was heading for the count beside it.
+    corrections: tuple[tuple[Count, Count], ...] = ()
     batch_size: Count = 16  # images an update, over all devices
     micro_batch: Count | None = None  # images a device takes at once; null: all that fit
     fixed_shapes: bool | None = None  # pad batches to a few shapes; null: when compiling

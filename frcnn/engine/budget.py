@@ -1,30 +1,35 @@
 """Fitting a run into `train.minutes`.
 
 A rehearsal gives a first step count, and with it the warm-up. The rate then holds level for a
-fifth of the run, so those steps do not depend on the count, and their pace fixes it for good.
-The resulting config.yaml therefore repeats the run exactly, with no clock involved.
+fifth of the run, so those steps do not depend on the count, and their pace fixes it. Should the
+machine then change its speed, the count is corrected. config.yaml notes each correction, and so
+repeats the run exactly, with no clock involved.
 """
 
 import logging
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import torch
 
 from frcnn.annotations import Annotations
-from frcnn.config.run import RunConfig
+from frcnn.config.run import RunConfig, TrainConfig
 from frcnn.config.section import Tree
 from frcnn.data.batch_plan import BatchOrder, TrainingPlan
 from frcnn.data.loader import make_batch
+from frcnn.engine.schedule import validations_passed
 from frcnn.engine.step import TrainingStep
 from frcnn.engine.validation import Validation
 
 log = logging.getLogger(__name__)
 
 HOLD_SHARE = 0.2
+CHECK_SHARE = 0.1  # of the steps, between two looks at the pace
+TOLERANCE = 0.03  # of the time; a run that is heading to end nearer than this is left alone
 STEPS_TO_MEET_SHAPES = 200
 MOST_FOR_REHEARSAL = 0.5  # of the time
 VALIDATION_SHARE = 0.05  # of the time, for all validations together, unless one takes more
@@ -37,7 +42,9 @@ class Budget:
     def __init__(self, minutes: float, elapsed: Callable[[], float]) -> None:
         self.seconds = 60 * minutes
         self.elapsed = elapsed
-        self.step_ends: list[float] = []
+        self.step_ends: list[float] = []  # since the last look at the pace, less the pauses
+        self.paused = 0.0
+        self.validation_seconds: float | None = None  # of the latest, with its saves
 
     def rehearse(
         self,
@@ -77,15 +84,40 @@ class Budget:
         return changes | {"train.validations": count, "train.steps": max(1, steps)}
 
     def note_step(self) -> None:
-        self.step_ends.append(self.elapsed())
+        self.step_ends.append(self.elapsed() - self.paused)
 
-    def final_steps(self, config: RunConfig, done: int) -> int:
-        """The step count, at the pace of the steps noted. The first ones meet new shapes."""
-        ends = self.step_ends[len(self.step_ends) // 4 :]
-        step_seconds = (ends[-1] - ends[0]) / (len(ends) - 1) if ends[1:] else self.step_seconds
-        images = min(self.val_images, config.train.val_images or self.val_images)
-        reserved = config.train.validations * (images * self.image_seconds + self.save_seconds)
-        return done + max(1, self._steps_that_fit(step_seconds, reserved))
+    @contextmanager
+    def pause(self, for_validation: bool) -> Iterator[None]:
+        start = self.elapsed()
+        yield
+        seconds = self.elapsed() - start
+        self.paused += seconds
+        if for_validation:
+            self.validation_seconds = seconds
+
+    def fixed_count(self, train: TrainConfig, done: int) -> Tree:
+        del self.step_ends[: len(self.step_ends) // 4]  # the first steps meet new shapes
+        return {"train.steps": self._count_at_pace(train, done), "train.minutes": None}
+
+    def check_due(self, train: TrainConfig, done: int) -> bool:
+        """It goes by steps alone, so that all ranks agree."""
+        steps = train.steps or 0
+        return len(self.step_ends) > CHECK_SHARE * steps and done < (1 - CHECK_SHARE / 2) * steps
+
+    def correction(self, train: TrainConfig, done: int) -> Tree:
+        old, new = train.steps or 0, self._count_at_pace(train, done)
+        if abs(new - old) * self.step_seconds <= TOLERANCE * self.seconds:
+            return {}
+        return {"train.steps": new, "train.corrections": [*train.corrections, (done, old)]}
+
+    def _count_at_pace(self, train: TrainConfig, done: int) -> int:
+        ends, self.step_ends = self.step_ends, self.step_ends[-1:]
+        if len(ends) > 1:
+            self.step_seconds = (ends[-1] - ends[0]) / (len(ends) - 1)
+        images = min(self.val_images, train.val_images or self.val_images)
+        one = self.validation_seconds or images * self.image_seconds + self.save_seconds
+        to_come = train.validations - validations_passed(max(0, done - 1), train)
+        return done + max(1, self._steps_that_fit(self.step_seconds, to_come * one))
 
     def _steps_that_fit(self, step_seconds: float, reserved: float) -> int:
         return int((self.seconds - self.elapsed() - reserved - REPORT_SECONDS) / step_seconds)

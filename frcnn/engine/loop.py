@@ -20,7 +20,7 @@ from frcnn.engine.distributed import Ranks
 from frcnn.engine.monitor import Monitor
 from frcnn.engine.resume import restore_state, save_state
 from frcnn.engine.run_dir import Record, write_record
-from frcnn.engine.schedule import learning_rate, validation_steps
+from frcnn.engine.schedule import learning_rate, place_in_plan, planned_steps, validations_passed
 from frcnn.engine.step import TrainingStep
 from frcnn.engine.validation import Validation
 from frcnn.errors import UserError
@@ -76,7 +76,7 @@ class Trainer:
             return self._train() and self._finish()
 
     def _describe(self) -> None:
-        if self.board and not self.budget:  # under a budget, the step count is not known yet
+        if self.board and not self.budget:  # under a budget, the step count may still change
             self.board.describe(self.record.config, self.request.output)
 
     def _train(self) -> bool:
@@ -101,13 +101,22 @@ class Trainer:
 
     def _take_step(self, batch: Batch) -> None:
         step = self.progress.step
-        rate = learning_rate(step, self.steps, self.record.config.optim)
         files = [self.plan.annotations.files[image] for image in self.plan.images_at(step)]
         # Some timm backbones drop paths at random, and a resumed run must drop the same ones.
         entropy = [self.record.config.seed, step, self.ranks.rank]
         torch.manual_seed(np.random.SeedSequence(entropy).generate_state(1)[0])
-        self.monitor.add(step + 1, files, self.step(batch, step, rate))
+        self.monitor.add(step + 1, files, self.step(batch, step, self._rate(step)))
         self.progress.step += 1
+
+    def _rate(self, step: int) -> float:
+        train, optim = self.record.config.train, self.record.config.optim
+        return learning_rate(place_in_plan(step, train), planned_steps(train), optim)
+
+    def _validation_due(self) -> bool:
+        step, train = self.progress.step, self.record.config.train
+        if train.minutes or step <= self.progress.validated:  # no count yet, or done already
+            return False
+        return validations_passed(step, train) > validations_passed(step - 1, train)
 
     def _between_steps(self, bar: Bar) -> bool:
         """Log, validate and save, whichever is due. Returns False to stop."""
@@ -116,8 +125,7 @@ class Trainer:
             self._keep_to_budget(self.budget)
         save_due = time.monotonic() - self.last_save >= 60 * train.save_minutes
         stopping, save = self.ranks.largest(self.stop.signal, save_due)
-        due = () if self.budget else validation_steps(self.steps, train.validations)
-        validate = state.step in due and state.validated < state.step
+        validate = self._validation_due()
         busy = stopping or save or validate
         if self.monitor.pending and (busy or state.step % train.log_steps == 0):
             self._log(self.monitor.read(), bar)
@@ -125,17 +133,17 @@ class Trainer:
             if state.step == self.steps:
                 raise self.monitor.failure()
         elif busy:
-            if validate and not stopping:
-                self._validate()
-            self._save()
+            with self.budget.pause(validate) if self.budget else nullcontext():
+                if validate and not stopping:
+                    self._validate()
+                self._save()
             (stopping,) = self.ranks.largest(self.stop.signal)
             self.monitor.restart_clock()
         return not stopping
 
     def _log(self, values: dict[str, float], bar: Bar) -> None:
         step = self.progress.step
-        rate = learning_rate(step - 1, self.steps, self.record.config.optim)
-        self._record(values | {"optim/learning_rate": rate})
+        self._record(values | {"optim/learning_rate": self._rate(step - 1)})
         loss = f"loss {values['loss/total']:.3f}" if "loss/total" in values else "skipped"
         bar.update(status=f"step {step}/{self.steps}, {loss}")
         first = step <= self.record.config.train.log_steps
@@ -217,11 +225,15 @@ class Trainer:
             self._change(changes | {k: v for k, v in derived.items() if k not in typed})
 
     def _keep_to_budget(self, budget: Budget) -> None:
-        """Once the rate has held for long enough, fix the step count by the pace so far."""
+        """Once the rate has held for long enough, fix the step count, and then watch the pace."""
         config, step = self.record.config, self.progress.step
         budget.note_step()
-        if step >= min(config.optim.hold_steps, self.steps - 1):
-            self._change({"train.steps": budget.final_steps(config, step), "train.minutes": None})
-            log.info("At this pace, the time given holds %d steps.", self.steps)
+        if config.train.minutes:
+            if step >= min(config.optim.hold_steps, self.steps - 1):
+                self._change(budget.fixed_count(config.train, step))
+                log.info("At this pace, the time given holds %d steps.", self.steps)
+        elif step == self.steps:
             self.budget = None
             self._describe()
+        elif budget.check_due(config.train, step):
+            self._change(budget.correction(config.train, step))

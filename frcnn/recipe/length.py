@@ -2,6 +2,7 @@
 
 import logging
 import math
+from itertools import pairwise
 
 from frcnn.config.run import Request, RunConfig
 from frcnn.config.section import Tree
@@ -65,6 +66,20 @@ def hold_for(request: Request, config: RunConfig, steps: int) -> int:
     if "optim.hold_steps" in request.typed or not meant:
         return config.optim.hold_steps
     return round(config.optim.hold_steps * steps / meant)
+
+
+def corrections_for(request: Request, config: RunConfig, steps: int) -> tuple[tuple[int, int], ...]:
+    """Those of a stored config belong to its own step count."""
+    if "train.corrections" not in request.typed and steps != request.recipe.get("train.steps"):
+        return ()
+    corrections = config.train.corrections
+    for (step, count), (later, _) in pairwise([*corrections, (steps, steps)]):
+        if step >= min(count, later):
+            raise UserError(
+                f"train.corrections: step {step} must be below its count, the next step and "
+                "train.steps. train.corrections=[] does without them."
+            )
+    return corrections
 
 
 def _recipe_steps(request: Request, config: RunConfig) -> int:

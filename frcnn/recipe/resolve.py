@@ -11,7 +11,13 @@ from frcnn.data.repeat_sampling import epoch_images
 from frcnn.recipe.choices import Choices
 from frcnn.recipe.density import room_for_objects
 from frcnn.recipe.fit import fit
-from frcnn.recipe.length import hold_for, rescaled_for_batch, warmup_for, with_one_length
+from frcnn.recipe.length import (
+    corrections_for,
+    hold_for,
+    rescaled_for_batch,
+    warmup_for,
+    with_one_length,
+)
 from frcnn.recipe.tiers import Machine
 
 USUAL_EPOCHS = 12
@@ -67,13 +73,17 @@ def _make_room(choices: Choices, val: Annotations) -> None:
 
 def _in_steps(request: Request, config: RunConfig, train: Annotations) -> Tree:
     if config.train.minutes:
-        return {}
+        return {"train.corrections": ()}
     images = len(epoch_images(train, config.augment, config.seed))
     per_epoch = math.ceil(images / config.train.batch_size)
     steps = config.train.steps or math.ceil((config.train.epochs or USUAL_EPOCHS) * per_epoch)
-    warmup = warmup_for(request, config, steps, per_epoch)
-    changes = {"train.steps": steps, "train.epochs": None, "optim.warmup_steps": warmup}
-    return changes | {"optim.hold_steps": hold_for(request, config, steps)}
+    return {
+        "train.steps": steps,
+        "train.epochs": None,
+        "train.corrections": corrections_for(request, config, steps),
+        "optim.warmup_steps": warmup_for(request, config, steps, per_epoch),
+        "optim.hold_steps": hold_for(request, config, steps),
+    }
 
 
 def _for_rerun(config: RunConfig) -> Tree:

@@ -22,9 +22,10 @@ def clock(monkeypatch):
     """A rehearsal takes a minute, and a real step `pace` minutes. Returns the minutes passed."""
     real, gradients, passed = time.monotonic, TrainingStep.gradients, []
 
-    def start(pace):
+    def start(pace, after_half=None):
         def slow(self, batch):
-            passed.append(1 if len(passed) < 2 else pace)
+            now = after_half if after_half and sum(passed) >= 11 else pace
+            passed.append(1 if len(passed) < 2 else now)
             return gradients(self, batch)
 
         monkeypatch.setattr(TrainingStep, "gradients", slow)
@@ -46,11 +47,17 @@ def test_a_run_fills_its_time_even_if_the_rehearsal_misleads(pace, clock, data, 
     assert 22 - 1.01 * pace <= sum(passed) <= 22
 
 
-def test_the_stored_config_repeats_the_run_with_no_clock(clock, data, tmp_path):
+@pytest.mark.parametrize("after_half", [None, 0.5, 2])
+def test_a_run_keeps_its_time_when_the_speed_changes_and_its_config_repeats_it(
+    after_half, clock, data, tmp_path
+):
     first, again = tmp_path / "first", tmp_path / "again"
-    clock(2)
+    passed = clock(1, after_half)
     assert main(timed(data, first)) == 0
-    assert yaml.safe_load((first / "config.yaml").read_text())["train"]["minutes"] is None
+    assert 20 <= sum(passed) <= 22
+    train = yaml.safe_load((first / "config.yaml").read_text())["train"]
+    assert train["minutes"] is None
+    assert bool(train["corrections"]) == bool(after_half)
     assert main(["train", f"config={first / 'config.yaml'}", f"output={again}"]) == 0
     one, other = (load_file(run / "last.safetensors") for run in (first, again))
     assert all((one[name] == other[name]).all() for name in one)

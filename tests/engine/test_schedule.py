@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 from torch.optim.lr_scheduler import (
@@ -7,8 +9,8 @@ from torch.optim.lr_scheduler import (
     MultiStepLR,
 )
 
-from frcnn.config.run import OptimConfig
-from frcnn.engine.schedule import learning_rate, validation_steps
+from frcnn.config.run import OptimConfig, TrainConfig
+from frcnn.engine.schedule import learning_rate, place_in_plan, validation_steps, validations_passed
 
 
 def torch_rates(steps, make_scheduler):
@@ -48,3 +50,22 @@ def test_the_coco_schedule_drops_at_60_and_80_thousand():
 )
 def test_validations_are_evenly_spaced_and_the_last_is_at_the_end(steps, validations, expected):
     assert validation_steps(steps, validations) == expected
+
+
+def test_a_correction_spreads_the_rest_of_the_plan_over_the_steps_left():
+    train = TrainConfig(steps=8, corrections=((2, 5),))
+    assert [place_in_plan(step, train) for step in range(9)] == [0, 1, 2, 2.5, 3, 3.5, 4, 4.5, 5]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_corrections_never_change_the_past_and_the_last_step_ends_the_plan(seed):
+    rng, train, places = random.Random(seed), TrainConfig(steps=50), [0]
+    while (step := len(places)) <= train.steps:
+        places.append(place_in_plan(step, train))
+        if step < train.steps and rng.random() < 0.1:
+            corrections = (*train.corrections, (step, train.steps))
+            train = TrainConfig(steps=step + rng.randint(1, 20), corrections=corrections)
+    assert places == [place_in_plan(step, train) for step in range(train.steps + 1)]
+    assert places == sorted(set(places))
+    assert places[-1] == 50
+    assert validations_passed(train.steps - 1, train) < validations_passed(train.steps, train) == 6

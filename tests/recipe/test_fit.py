@@ -230,6 +230,21 @@ def test_a_shortened_rerun_still_lowers_its_rate():
     assert fitted(typed={"train.steps": 200}, recipe=stored).optim.hold_steps == 40
 
 
+@pytest.mark.parametrize(
+    "change", [{"train.steps": 200}, {"train.batch_size": 2}, {"train.minutes": 3}]
+)
+def test_corrections_stay_only_with_their_own_length(change):
+    stored = to_flat(fitted(typed={"train.steps": 1500, "train.corrections": [[600, 1200]]}))
+    assert fitted(recipe=stored).train.corrections == ((600, 1200),)
+    assert fitted(typed=change, recipe=stored).train.corrections == ()
+
+
+@pytest.mark.parametrize("corrections", [[[9, 9]], [[20, 30]], [[5, 30], [5, 40]]])
+def test_corrections_out_of_order_are_refused(corrections):
+    with pytest.raises(UserError, match=r"train\.corrections: step"):
+        fitted(typed={"train.steps": 20, "train.corrections": corrections})
+
+
 def test_boxes_that_all_lie_outside_are_refused():
     split = split_of()
     with pytest.raises(UserError, match="No box of the train split lies within"):

@@ -31,10 +31,7 @@ def export_onnx(
 
 
 def _require_exportable(detector: Detector) -> None:
-    test = detector.config.test
-    if test.nms == "soft":
-        raise UserError("ONNX has no Soft-NMS. Add model.test.nms=hard.")
-    if set(test.scales) != {1}:
+    if set(detector.config.test.scales) != {1}:
         raise UserError("Several test scales cannot be exported. Add 'model.test.scales=[1]'.")
     if sum(part.nbytes for part in detector.parameters()) >= onnx.checker.MAXIMUM_PROTOBUF:
         raise UserError("One ONNX file holds at most 2 GB, and this model's weights are more.")

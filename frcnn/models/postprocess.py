@@ -5,8 +5,9 @@ from torch import Tensor
 
 from frcnn.config.model import InferenceConfig
 from frcnn.ops.boxes import sides, take
-from frcnn.ops.nms import nms, soft_nms
+from frcnn.ops.nms import nms
 from frcnn.ops.sampling import top_slots
+from frcnn.ops.soft_nms import soft_nms
 from frcnn.structures import Detections
 
 SMALLEST_SIDE = 0.01

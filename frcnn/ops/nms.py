@@ -4,7 +4,7 @@ import torch
 import torchvision
 from torch import Tensor
 
-from frcnn.ops.boxes import iou, take
+from frcnn.ops.boxes import iou
 
 _CPU_BLOCK = 256
 _GPU_CALL = 8192  # boxes a call; torchvision's kernel compares all their pairs
@@ -115,34 +115,3 @@ def _ranked_slots(scores: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     rows, columns = valid.nonzero().unbind(1)
     by_score = scores[rows, columns].argsort(descending=True, stable=True)
     return rows, columns[by_score[rows[by_score].argsort(stable=True)]]
-
-
-def soft_nms(
-    boxes: Tensor, scores: Tensor, valid: Tensor, iou_threshold: float, min_score: float, limit: int
-) -> Tensor:
-    """Linear Soft-NMS: the decayed scores [R, N] of each row's first `limit` picks, else 0.
-
-    A pick scales by 1 - IoU the scores of the boxes that hard NMS would remove.
-    """
-    waiting = torch.where(valid, scores, 0)
-    if torch.compiler.is_compiling():
-        return _soft_picks(boxes, waiting, iou_threshold, min_score, limit)
-    # Most classes have no candidates, and the others few.
-    rows = valid.any(1).nonzero()
-    columns = valid[rows[:, 0]].argsort(dim=1, descending=True, stable=True)
-    slots = rows, columns[:, : int(valid.sum(1).max())]
-    picked = _soft_picks(boxes[slots], waiting[slots], iou_threshold, min_score, limit)
-    return torch.zeros_like(waiting).index_put_(slots, picked)
-
-
-def _soft_picks(
-    boxes: Tensor, waiting: Tensor, iou_threshold: float, min_score: float, limit: int
-) -> Tensor:
-    picked = torch.zeros_like(waiting)
-    for _ in range(min(limit, waiting.shape[1])):
-        score, index = waiting.max(1, keepdim=True)
-        picked = picked.scatter_add(1, index, torch.where(score > min_score, score, 0))
-        overlap = iou(take(boxes, index), boxes)
-        waiting = torch.where(overlap > iou_threshold, waiting * (1 - overlap), waiting)
-        waiting = waiting.scatter(1, index, 0)
-    return picked

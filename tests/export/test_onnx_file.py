@@ -19,7 +19,7 @@ FAMILIES = {
     "vgg": ONE_MAP
     | {"backbone.name": "vgg11", "input.canvas_multiple": 1, "roi.pooler": "pool", "roi.width": 8},
     "cascade": {"roi.cascade_ious": [0.6], "backbone.norm": "group", "neck.norm": "group"},
-    "mirrored": {"test.flip": True, "test.objectness_share": 0.3},
+    "mirrored": {"test.flip": True, "test.objectness_share": 0.3, "test.nms": "soft"},
 }
 THRESHOLDS = (0.25, 0.5, 0.75)
 
@@ -101,11 +101,7 @@ def test_no_detections_and_a_wrong_graph(tmp_path, monkeypatch, capsys):
     assert "model.onnx exists" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("changes", "remedy"),
-    [({"test.nms": "soft"}, "model.test.nms=hard"), ({"test.scales": [2]}, "model.test.scales")],
-)
-def test_what_onnx_lacks_is_refused_with_a_remedy(tmp_path, capsys, changes, remedy):
-    assert export(tmp_path, changes) == 1
-    assert remedy in capsys.readouterr().err
+def test_several_scales_are_refused_with_a_remedy(tmp_path, capsys):
+    assert export(tmp_path, {"test.scales": [2]}) == 1
+    assert "model.test.scales" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()

@@ -9,7 +9,8 @@ import torchvision
 from torch._subclasses import FakeTensorMode
 
 from frcnn.ops import nms as module
-from frcnn.ops.nms import nms, nms_side_by_side, soft_nms
+from frcnn.ops.nms import nms, nms_side_by_side
+from frcnn.ops.soft_nms import soft_nms
 
 
 def crowded(seed, rows, count, dtype=torch.float32):
@@ -125,10 +126,8 @@ def plain_soft_nms(boxes, scores, threshold, min_score, limit):
     return picked
 
 
-@pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize("limit", [4, 100])
-def test_soft_nms_equals_the_plain_loop(limit, traced, monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: traced)
+def test_soft_nms_equals_the_plain_loop(limit):
     boxes, scores, valid = crowded(1, 4, 40, torch.float64)
     expected = torch.zeros_like(scores)
     for row, slots in enumerate(valid):

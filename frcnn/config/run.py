@@ -38,6 +38,7 @@ class AugmentConfig(Section, frozen=True):
     crop: tuple[Side, Side] | None = None  # a random window, at most this long and this short
     focus: Fraction = 0.0  # the chance that a crop is put on an object, of a rare class by choice
     min_visible: Fraction = 0.0  # a crop that leaves less of an object drops its label
+    ignore_cut: Fraction = 0.0  # an object cut to less than this is neither learnt nor background
     brightness: Fraction = 0.0  # brightness and contrast vary by up to this share
     repeat_crowded: bool = False  # pictures with more objects than usual are repeated too
     repeat_threshold: Fraction = 0.0  # classes in fewer images than this share are repeated

@@ -36,7 +36,7 @@ class TrainingPlan:
         self.config = config
         self.images = epoch_images(annotations, config.augment, config.seed)
         self.steps_per_epoch = -(-len(self.images) // config.train.batch_size)
-        self.has_ignore = bool(annotations.ignore.any())
+        self.has_ignore = bool(annotations.ignore.any() or config.augment.ignore_cut)
         self.rarity = ~annotations.ignore / np.bincount(annotations.labels)[annotations.labels]
         fixed = config.compile if config.train.fixed_shapes is None else config.train.fixed_shapes
         self.shapes = FixedShapes(annotations, config) if fixed else None
@@ -60,7 +60,8 @@ class TrainingPlan:
             choices.append((image, view, int(rng.integers(2**31))))
         height, width = np.max([view.size for _, view, _ in choices], 0).tolist()
         canvas = config.model.input.canvas(height, width)
-        samples = [make_sample(annotations, *c, config.augment.min_visible) for c in choices[share]]
+        cuts = config.augment.min_visible, config.augment.ignore_cut
+        samples = [make_sample(annotations, *choice, *cuts) for choice in choices[share]]
         slots = _object_slots(samples)
         if self.shapes:
             canvas, slots = self.shapes.canvas(canvas), self.shapes.object_slots(slots)

@@ -78,7 +78,12 @@ def random_view(
 
 
 def make_sample(
-    annotations: Annotations, image: int, view: View, seed: int, min_visible: float = 0.0
+    annotations: Annotations,
+    image: int,
+    view: View,
+    seed: int,
+    min_visible: float = 0.0,
+    ignore_cut: float = 0.0,
 ) -> Sample:
     """Move an image's boxes into the view, clip them, and leave out those left with no area."""
     rows = annotations.rows(image)
@@ -93,6 +98,8 @@ def make_sample(
     kept = sides.min(1) >= SMALLEST_SIDE
     if view.window != view.frame:
         kept &= ignore | (sides.prod(1) >= min_visible * whole_sides.prod(1))
+        # Against the most that could show, or an object larger than the window is never learnt.
+        ignore = ignore | (sides.prod(1) < ignore_cut * np.minimum(whole_sides, limit[:2]).prod(1))
     return Sample(
         image,
         annotations.files[image],

@@ -17,7 +17,7 @@ from frcnn.recipe.tiers import FULL, SCRATCH, Machine, Tier, choose_tier, cpu_im
 
 log = logging.getLogger(__name__)
 
-SMALL = 0.2  # "small objects" are those at this quantile of size
+SMALL_WINDOW_PIXELS = 320**2 // 2  # a batch has twice as many of these
 LARGEST_WINDOW = 2048
 MOST_ENLARGEMENT = 2.5
 LIVE_NORM_BATCH = 4  # the fewest pictures at once that give usable statistics
@@ -29,7 +29,7 @@ PLAIN_RESNET = re.compile(r"resnet\d+d?(\..*)?")
 
 def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConfig | None) -> None:
     """Offer a value for each key that the rules have a view on."""
-    tier = choose_tier(choices.config, machine)
+    tier = choose_tier(choices.config, machine, len(train))
     objects = sample_objects(train)
     if start is None:
         _network(choices, tier)
@@ -40,7 +40,7 @@ def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConf
     _windows(choices, tier, train, objects, machine)
     _repeats(choices, train)
     _counts(choices, tier, train)
-    _views(choices, tier)
+    _prediction(choices, tier)
     if start is None:
         _normalisation(choices, tier, machine)
     _optimiser(choices, tier, train, machine, fine_tuning=start is not None)
@@ -83,8 +83,8 @@ def _picture_size(
     """As small as leaves small objects visible, since time goes with the number of pixels."""
     short_sides, long_sides = np.sort(objects.frames, 1).T
     usual_side = float(np.median(short_sides))
-    small = float(np.quantile(objects.sides().min(1) / short_sides, SMALL))
-    large = objects.large_side(InputConfig(1024, 16384)) / 1024
+    unit = InputConfig(1024, 16384)
+    small, large = (measure(unit) / 1024 for measure in (objects.small_side, objects.large_side))
     wanted = tier.small_side / small
     # Windows must hold the large objects, so where both kinds occur the small ones give way.
     side = min(wanted, max(wanted / 2, 1.25 * tier.whole_side / large))
@@ -111,12 +111,11 @@ def _pyramid(choices: Choices, tier: Tier, objects: Objects) -> None:
     model = choices.config.model
     if model.neck.kind != "fpn":
         return
-    sides = objects.sides(model.input)
-    small, usual = np.quantile(sides.min(1), SMALL), np.median(sides.max(1))
-    large = objects.large_side(model.input)
+    small, large = objects.small_side(model.input), objects.large_side(model.input)
+    usual = np.median(objects.sides(model.input).max(1))
     finest = 4 if small < 14 or (tier is FULL and small < 64) else 8
     # The last stage holds most of a backbone's weights, which a few large objects do not repay.
-    coarsest = 16 if usual < 112 and large < 288 and tier is not FULL else 32
+    coarsest = 16 if usual < 112 and large < 288 and not tier.last_stage else 32
     strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
     extra = int(large > 384)
     if "model.anchors.sizes" in choices.given:
@@ -176,12 +175,12 @@ def _windows(
         window, focus = [_multiple_of_32(min(side, limit)) for limit in (long, short)], 0.9
     if model.rpn.border_margin is None:  # in a window, too few anchors would lie inside
         choices.offer(
-            {"augment.crop": window, "augment.focus": focus, "augment.min_visible": 0.25},
+            {"augment.crop": window, "augment.focus": focus, "augment.ignore_cut": 0.8},
             "Windows of one size"
             + ", mostly put on objects, since the pictures are large" * bool(focus),
         )
     pixels = math.prod(choices.config.augment.crop or (long, short))
-    batch = tier.batch * (2 if tier is not FULL and pixels <= tier.whole_side**2 / 2 else 1)
+    batch = tier.batch * (2 if tier is not FULL and pixels <= SMALL_WINDOW_PIXELS else 1)
     choices.offer(
         {"train.batch_size": max(batch, machine.ranks)},
         "Small batches give more updates in the same time",
@@ -247,10 +246,12 @@ def _counts(choices: Choices, tier: Tier, train: Annotations) -> None:
     )
 
 
-def _views(choices: Choices, tier: Tier) -> None:
+def _prediction(choices: Choices, tier: Tier) -> None:
+    if tier.thorough_prediction:
+        choices.offer({"model.test.nms": "soft"}, "Overlapping boxes lose score, but are kept")
     if not choices.config.augment.flip:
         choices.offer({"model.test.flip": False}, "Training shows no mirrored pictures")
-    elif tier.mirrored_view:
+    elif tier.thorough_prediction:
         choices.offer(
             {"model.test.flip": True},
             "A second look at the mirrored picture is more accurate, but doubles prediction time",

@@ -12,7 +12,7 @@ from frcnn.errors import UserError
 
 SAMPLE = 4000
 FEWEST_OF_A_CLASS = 10  # fewer may be stray labels
-LARGE = 0.9  # a quantile of size
+SMALL, LARGE = 0.2, 0.9  # quantiles of size
 GOOD_ANCHOR_IOU = 0.5
 
 
@@ -22,18 +22,25 @@ class Objects:
     frames: NDArray[np.int64]  # [M, 2] height and width of their pictures
     labels: NDArray[np.int64]
 
-    def sides(self, config: InputConfig | None = None) -> Floats:
-        """[M, 2] width and height, in the original picture or after resizing."""
+    def sides(self, config: InputConfig) -> Floats:
+        """[M, 2] width and height, after resizing."""
         sides = self.boxes[:, 2:] - self.boxes[:, :2]
-        return sides * resize_factors(self.frames, config)[:, None] if config else sides
+        return sides * resize_factors(self.frames, config)[:, None]
+
+    def small_side(self, config: InputConfig) -> float:
+        """The short side of small objects after resizing. No whole class counts as an outlier."""
+        sides = self.sides(config).min(1)
+        return float(min([np.quantile(sides, SMALL), *self._class_medians(sides)]))
 
     def large_side(self, config: InputConfig) -> float:
-        """The long side of large objects after resizing. No whole class may count as an outlier."""
+        """The same for the long side of large objects."""
         sides = self.sides(config).max(1)
+        return float(max([np.quantile(sides, LARGE), *self._class_medians(sides)]))
+
+    def _class_medians(self, values: Floats) -> list[float]:
         distinct = np.unique(np.column_stack([self.labels, self.boxes]), axis=0)[:, 0].astype(int)
         learnable = np.flatnonzero(np.bincount(distinct) >= FEWEST_OF_A_CLASS)
-        typical = [np.median(sides[self.labels == label]) for label in learnable]
-        return float(max([np.quantile(sides, LARGE), *typical]))
+        return [float(np.median(values[self.labels == label])) for label in learnable]
 
     def share_with_good_anchor(self, config: ModelConfig) -> float:
         return float((best_anchor_iou(self.boxes, self.frames, config) >= GOOD_ANCHOR_IOU).mean())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from frcnn.config.run import RunConfig
 
 CORE_MINUTES_FOR_DEEPER = 10
+CORE_SECONDS_A_PICTURE_FOR_DETAIL = 3  # with bf16; twice that without
 GPU_MINUTES_FOR_FULL = 2
 # A process that runs out of main memory is killed, not told, so on a CPU the limit is a rule.
 CPU_PIXELS_AT_ONCE, CPU_ROIS_AT_ONCE = 2_400_000, 2048
@@ -32,7 +33,8 @@ class Tier:
     rois: int = 48  # the fewest an image
     batch: int = 4
     lr: float = 1e-3
-    mirrored_view: bool = False  # also look at each picture mirrored, when predicting
+    last_stage: bool = False  # keep the backbone's stride 32, however small the objects
+    thorough_prediction: bool = False  # a look at the mirrored picture too, and Soft-NMS
     epochs: int = 30  # when no length is given...
     steps: tuple[int, int] = (1000, 20_000)  # ...within these bounds
 
@@ -43,7 +45,16 @@ DEEPER = replace(
     name="a longer run on a CPU",
     backbone="resnet34d.ra2_in1k",
     least_side=224,
-    mirrored_view=True,
+    thorough_prediction=True,
+)
+# More passes over a few pictures would learn their labels' mistakes, so the time goes into detail.
+DETAILED = replace(
+    DEEPER,
+    name="a CPU with time to spare for each picture",
+    small_side=32,
+    whole_side=512,
+    window_side=256,
+    last_stage=True,
 )
 FULL = Tier(
     "a GPU",
@@ -57,6 +68,7 @@ FULL = Tier(
     rois=256,
     batch=8,
     lr=2e-4,
+    last_stage=True,
     epochs=36,
     steps=(2000, 180_000),
 )
@@ -73,13 +85,17 @@ SCRATCH = Tier(
 )
 
 
-def choose_tier(config: RunConfig, machine: Machine) -> Tier:
+def choose_tier(config: RunConfig, machine: Machine, pictures: int) -> Tier:
     minutes = config.train.minutes
     if config.data.root is None and config.init is None:
         return SCRATCH
     if machine.on_gpu:
         return FULL if minutes is None or minutes >= GPU_MINUTES_FOR_FULL else LIGHT
-    return DEEPER if minutes and minutes * machine.cores >= CORE_MINUTES_FOR_DEEPER else LIGHT
+    core_minutes = (minutes or 0) * machine.cores
+    if core_minutes < CORE_MINUTES_FOR_DEEPER:
+        return LIGHT
+    needed = CORE_SECONDS_A_PICTURE_FOR_DETAIL * pictures * (1 if machine.fast_bf16 else 2)
+    return DETAILED if 60 * core_minutes >= needed else DEEPER
 
 
 def cpu_images_at_once(pixels: int, rois: int, batch_statistics: bool) -> int:

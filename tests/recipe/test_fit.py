@@ -111,6 +111,22 @@ def test_the_network_grows_with_the_device_and_the_time():
     assert (full.neck.channels, full.roi.width) == (256, 1024)
 
 
+def test_time_to_spare_for_each_picture_goes_into_detail():
+    longer = {"train.minutes": 10.0}
+    many, few = (fitted(split_of(sizes=(40, 44), pictures=n), longer) for n in (900, 90))
+    spans = [40 * config.model.input.scale(480, 640) for config in (many, few)]
+    assert spans == pytest.approx([20, 32], abs=2)
+    assert [config.model.strides[-1] for config in (many, few)] == [16, 32]
+    assert few.augment.focus == 0  # it still sees whole pictures
+
+
+def test_a_scarce_class_of_small_objects_sets_the_size():
+    split = split_of(count=50, sizes=(100, 120))
+    split.labels[:] = 0
+    split.boxes[::100], split.labels[::100] = np.arange(20)[:, None] + (0, 0, 30, 30), 1
+    assert 30 * fitted(split).model.input.scale(480, 640) == pytest.approx(20, abs=1)
+
+
 def test_statistics_stay_frozen_where_a_batch_is_split_or_tiny():
     assert fitted().model.backbone.norm == "live"
     assert fitted(machine=replace(CPU, ranks=2)).model.backbone.norm == "frozen"
@@ -135,6 +151,7 @@ def test_muon_is_for_live_statistics_and_fresh_heads():
 def test_a_mirrored_view_needs_a_longer_run_that_trains_on_mirrored_pictures():
     longer, one_way = {"train.minutes": 30.0}, {"augment.flip": 0}
     mirroring = fitted(typed=longer).model
+    assert (mirroring.test.nms, fitted().model.test.nms) == ("soft", "hard")
     assert mirroring.test.flip and not fitted().model.test.flip
     assert not fitted(typed=longer | one_way).model.test.flip
     assert not fitted(typed=one_way | {"init": "model"}, start=mirroring).model.test.flip

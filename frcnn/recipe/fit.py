@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from frcnn.annotations import Annotations
-from frcnn.config.model import InputConfig, ModelConfig
+from frcnn.config.model import ModelConfig
 from frcnn.data.repeat_sampling import class_shares
 from frcnn.recipe.anchors import SHAPES, fit_anchors
 from frcnn.recipe.choices import Choices
@@ -29,8 +29,8 @@ PLAIN_RESNET = re.compile(r"resnet\d+d?(\..*)?")
 
 def fit(choices: Choices, train: Annotations, machine: Machine, start: ModelConfig | None) -> None:
     """Offer a value for each key that the rules have a view on."""
-    tier = choose_tier(choices.config, machine, len(train))
     objects = sample_objects(train)
+    tier = choose_tier(choices.config, machine, len(train), objects.shares_of_picture()[0])
     if start is None:
         _network(choices, tier)
     _picture_size(choices, tier, objects, start)
@@ -55,6 +55,7 @@ def _network(choices: Choices, tier: Tier) -> None:
     choices.offer(
         {
             "model.backbone.name": tier.backbone,
+            "model.backbone.frozen_stride": tier.frozen_stride,
             "model.neck.channels": tier.channels,
             "model.roi.width": tier.head_width,
         },
@@ -83,8 +84,7 @@ def _picture_size(
     """As small as leaves small objects visible, since time goes with the number of pixels."""
     short_sides, long_sides = np.sort(objects.frames, 1).T
     usual_side = float(np.median(short_sides))
-    unit = InputConfig(1024, 16384)
-    small, large = (measure(unit) / 1024 for measure in (objects.small_side, objects.large_side))
+    small, large = objects.shares_of_picture()
     wanted = tier.small_side / small
     # Windows must hold the large objects, so where both kinds occur the small ones give way.
     side = min(wanted, max(wanted / 2, 1.25 * tier.whole_side / large))

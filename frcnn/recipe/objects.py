@@ -37,6 +37,11 @@ class Objects:
         sides = self.sides(config).max(1)
         return float(max([np.quantile(sides, LARGE), *self._class_medians(sides)]))
 
+    def shares_of_picture(self) -> tuple[float, float]:
+        """Those two sides, as shares of their picture's short side."""
+        config = InputConfig(short_side=1024, long_side=16384)
+        return self.small_side(config) / 1024, self.large_side(config) / 1024
+
     def _class_medians(self, values: Floats) -> list[float]:
         distinct = np.unique(np.column_stack([self.labels, self.boxes]), axis=0)[:, 0].astype(int)
         learnable = np.flatnonzero(np.bincount(distinct) >= FEWEST_OF_A_CLASS)

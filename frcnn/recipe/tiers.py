@@ -6,6 +6,7 @@ from frcnn.config.run import RunConfig
 
 CORE_MINUTES_FOR_DEEPER = 10
 CORE_SECONDS_A_PICTURE_FOR_DETAIL = 3  # with bf16; twice that without
+MOST_SIDE_FOR_DETAIL = 448  # larger pictures are learnt in windows, which use up the time
 GPU_MINUTES_FOR_FULL = 2
 # A process that runs out of main memory is killed, not told, so on a CPU the limit is a rule.
 CPU_PIXELS_AT_ONCE, CPU_ROIS_AT_ONCE = 2_400_000, 2048
@@ -24,6 +25,7 @@ class Machine:
 class Tier:
     name: str
     backbone: str
+    frozen_stride: int = 4
     channels: int = 96
     head_width: int = 512
     small_side: int = 20  # pixels that a small object should span
@@ -47,12 +49,14 @@ DEEPER = replace(
     least_side=224,
     thorough_prediction=True,
 )
-# More passes over a few pictures would learn their labels' mistakes, so the time goes into detail.
+# More passes over a few pictures would learn their labels' mistakes, so the time goes into pixels.
 DETAILED = replace(
     DEEPER,
-    name="a CPU with time to spare for each picture",
-    small_side=32,
-    whole_side=512,
+    name="a few pictures of small objects, with time to spare",
+    backbone=LIGHT.backbone,
+    frozen_stride=0,
+    small_side=30,
+    whole_side=576,
     window_side=256,
     last_stage=True,
 )
@@ -85,7 +89,8 @@ SCRATCH = Tier(
 )
 
 
-def choose_tier(config: RunConfig, machine: Machine, pictures: int) -> Tier:
+def choose_tier(config: RunConfig, machine: Machine, pictures: int, small: float) -> Tier:
+    """`small` is the size of small objects, as a share of their picture's short side."""
     minutes = config.train.minutes
     if config.data.root is None and config.init is None:
         return SCRATCH
@@ -95,7 +100,8 @@ def choose_tier(config: RunConfig, machine: Machine, pictures: int) -> Tier:
     if core_minutes < CORE_MINUTES_FOR_DEEPER:
         return LIGHT
     needed = CORE_SECONDS_A_PICTURE_FOR_DETAIL * pictures * (1 if machine.fast_bf16 else 2)
-    return DETAILED if 60 * core_minutes >= needed else DEEPER
+    gains = DEEPER.least_side < DETAILED.small_side / small <= MOST_SIDE_FOR_DETAIL
+    return DETAILED if gains and 60 * core_minutes >= needed else DEEPER
 
 
 def cpu_images_at_once(pixels: int, rois: int, batch_statistics: bool) -> int:

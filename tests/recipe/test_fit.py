@@ -104,7 +104,8 @@ def test_a_rare_class_is_repeated():
 
 
 def test_the_network_grows_with_the_device_and_the_time():
-    brief, long = (fitted(typed={"train.minutes": minutes}).model for minutes in (1.0, 30.0))
+    many = split_of(pictures=1000)
+    brief, long = (fitted(many, {"train.minutes": minutes}).model for minutes in (1.0, 30.0))
     full = fitted(machine=GPU).model
     names = [model.backbone.name[:8] for model in (brief, long, full)]
     assert names == ["resnet18", "resnet34", "resnet50"]
@@ -115,9 +116,11 @@ def test_time_to_spare_for_each_picture_goes_into_detail():
     longer = {"train.minutes": 10.0}
     many, few = (fitted(split_of(sizes=(40, 44), pictures=n), longer) for n in (900, 90))
     spans = [40 * config.model.input.scale(480, 640) for config in (many, few)]
-    assert spans == pytest.approx([20, 32], abs=2)
+    assert spans == pytest.approx([20, 30], abs=2)
     assert [config.model.strides[-1] for config in (many, few)] == [16, 32]
     assert few.augment.focus == 0  # it still sees whole pictures
+    for sizes in (10, 12), (200, 300):  # no size within reach would help either
+        assert fitted(split_of(sizes=sizes), longer).model.backbone.name == many.model.backbone.name
 
 
 def test_a_scarce_class_of_small_objects_sets_the_size():

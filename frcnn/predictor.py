@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torchvision.ops import batched_nms
 
 from frcnn.allocator import keep_freed_memory
 from frcnn.background import map_ahead
@@ -162,9 +163,12 @@ class Predictor:
     def _predictions(
         self, windows: Iterator[_Window], tiling: Tiling, least: NDArray, batch_size: int
     ) -> Iterator[Prediction]:
-        parts = []
+        parts, test = [], self.detector.config.test
         while batch := list(itertools.islice(windows, batch_size)):
             for window, found in zip(batch, self._detect(batch), strict=True):
+                if len(window.frames) > 1 and test.nms == "soft":  # joining needs one box an object
+                    kept = batched_nms(*map(torch.from_numpy, found), test.nms_iou)
+                    found = found.where(kept.numpy())
                 parts.append(found.where(found.scores >= least[found.labels]))
                 if len(parts) == len(window.frames):
                     joined, parts = tiling.join(parts, window.frames), []

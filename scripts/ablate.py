@@ -23,7 +23,6 @@ CHANGES = {
     "positives": "model.rpn.positive_iou=0.7",
     "scores": "model.roi.iou_aware_scores=false model.test.objectness_share=0",
     "box_loss": "model.roi.box_loss=smooth_l1 model.roi.box_loss_weight=1",
-    "cut": "augment.ignore_cut=0 augment.min_visible=0.25",
     "focus": "augment.focus=0",
 }
 

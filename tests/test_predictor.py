@@ -127,6 +127,13 @@ def test_a_tile_is_seen_as_a_picture_of_its_own(predictor):
     assert_same([predictor.predict(large, threshold=0, tile=side)[0] for side in (None, 300)])
 
 
+def test_tiles_are_joined_without_the_duplicates_of_soft_nms(checkpoint):
+    soft = frcnn.load(checkpoint, "cpu", overrides={"test.nms": "soft", "test.nms_iou": 0})
+    [found] = soft.predict(picture(64, 100), threshold=0, tile=64)
+    [whole] = soft.predict(picture(64, 100), threshold=0)
+    assert 0 < len(found) < len(whole)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (500, 2)])
 def test_extreme_shapes(predictor, size):
     [found] = predictor.predict(np.zeros((*size, 3), np.uint8), threshold=0)

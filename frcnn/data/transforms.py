@@ -99,7 +99,11 @@ def make_sample(
     if view.window != view.frame:
         kept &= ignore | (sides.prod(1) >= min_visible * whole_sides.prod(1))
         # Against the most that could show, or an object larger than the window is never learnt.
-        ignore = ignore | (sides.prod(1) < ignore_cut * np.minimum(whole_sides, limit[:2]).prod(1))
+        on_picture = annotations.boxes[rows].clip(0, np.tile(view.frame[::-1], 2))
+        most = np.minimum(on_picture[:, 2:] - on_picture[:, :2], view.window[::-1])
+        ignore = ignore | (
+            sides.prod(1) < ignore_cut * (most * limit[:2] / view.window[::-1]).prod(1)
+        )
     return Sample(
         image,
         annotations.files[image],

@@ -96,7 +96,9 @@ def _trace(
     model = program.model_proto
     graph = model.graph
     # The tracer's notes hold stack traces, with the paths of this machine.
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    bodies = [attribute.g for node in graph.node for attribute in node.attribute]
+    nodes = [node for owner in (graph, *bodies) for node in owner.node]
+    for part in (graph, *nodes, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
     graph.ClearField("value_info")  # its sizes are named after the tracer's symbols
     return model

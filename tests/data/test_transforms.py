@@ -79,8 +79,13 @@ def test_objects_are_filtered_after_the_crop():
 
 def test_a_cut_object_is_ignored_unless_no_window_could_show_more():
     split = labels_only([(100, 100)], [4])
-    whole, nearly, half, too_long = (5, 5, 15, 15), (41, 0, 51, 9), (45, 0, 55, 9), (0, 20, 99, 29)
-    split.boxes[:] = [whole, nearly, half, too_long]
+    at_edge, nearly, half, too_long = (
+        (-9, 5, 9, 15),
+        (41, 0, 51, 9),
+        (45, 0, 55, 9),
+        (0, 20, 99, 29),
+    )
+    split.boxes[:] = [at_edge, nearly, half, too_long]
     view = View((100, 100), (0, 0), (50, 50), (100, 100))
     assert make_sample(split, 0, view, 0, ignore_cut=0.8).ignore.tolist() == [0, 0, 1, 0]
     assert not split.ignore.any()

@@ -75,7 +75,7 @@ def test_the_file_stands_alone(exported):
     assert (image.type, image.shape) == ("tensor(uint8)", ["height", "width", 3])
     facts = {entry.key: tuple(json.loads(entry.value)) for entry in model.metadata_props}
     assert facts == {"classes": CLASSES, "class_ids": (3, 7, 9), "thresholds": THRESHOLDS}
-    assert b"detector.py" not in path.read_bytes()
+    assert b"stack_trace" not in path.read_bytes()
 
 
 def test_no_detections_and_a_wrong_graph(tmp_path, monkeypatch, capsys):

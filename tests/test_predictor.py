@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
+from torchvision.ops import box_iou
 
 import frcnn
 from frcnn.model_file import read_model
 from frcnn.structures import Images
+from frcnn.tiles import Tiling
 from tests.tiny_models import CLASSES, picture, write_tiny_model
 
 THRESHOLDS = (0.3, 0.6, 0.9)
@@ -127,11 +129,17 @@ def test_a_tile_is_seen_as_a_picture_of_its_own(predictor):
     assert_same([predictor.predict(large, threshold=0, tile=side)[0] for side in (None, 300)])
 
 
-def test_tiles_are_joined_without_the_duplicates_of_soft_nms(checkpoint):
-    soft = frcnn.load(checkpoint, "cpu", overrides={"test.nms": "soft", "test.nms_iou": 0})
-    [found] = soft.predict(picture(64, 100), threshold=0, tile=64)
-    [whole] = soft.predict(picture(64, 100), threshold=0)
-    assert 0 < len(found) < len(whole)
+def test_tiles_are_joined_without_the_duplicates_of_soft_nms(checkpoint, monkeypatch):
+    def most_overlap(found):
+        boxes, same_class = torch.from_numpy(found.boxes), found.labels[:, None] == found.labels
+        return np.triu(box_iou(boxes, boxes).numpy() * same_class, 1).max()
+
+    soft = frcnn.load(checkpoint, "cpu", overrides={"test.nms": "soft", "test.nms_iou": 0.01})
+    assert most_overlap(soft.predict(picture(64, 100), threshold=0)[0]) > 0.01
+    parts = []
+    monkeypatch.setattr(Tiling, "join", lambda _, found, frames: parts.extend(found) or found[0])
+    soft.predict(picture(64, 100), threshold=0, tile=64)
+    assert max(map(most_overlap, parts)) <= 0.01
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (500, 2)])
